@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+COMPILED := $(patsubst %.pyi,%.py,$(shell find src -name '_*.pyi')) $(shell find src -name '*.pxd')
+
+.PHONY: demo test lint fuzz bench clean
+
+demo: $(VENV)/compiled  ## record a small workload and print its summary
+	rm -rf build/demo.loom
+	$(BIN)/spanloom record -o build/demo.loom -- $(BIN)/python examples/pipeline.py
+	$(BIN)/spanloom summary build/demo.loom
+
+test: $(VENV)/compiled
+	$(BIN)/pytest
+
+lint: $(VENV)/compiled
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+fuzz: $(VENV)/compiled  ## under AddressSanitizer; make fuzz SECONDS=600
+	$(BIN)/python tests/fuzz.py $(or $(SECONDS),60)
+
+bench: $(VENV)/compiled  ## beside the peers; make bench ARGS=trace.json
+	$(BIN)/pip install --quiet '.[bench]' --only-binary torch --dry-run >/dev/null
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+clean:
+	rm -rf build $(VENV) src/*.egg-info
+	find src -name '*.so' -delete
+
+$(VENV)/installed: pyproject.toml setup.py
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet 'setuptools>=77' 'Cython>=3.1'
+	$(BIN)/pip install --quiet --no-build-isolation --editable '.[dev]'
+	touch $@ $(VENV)/compiled
+
+$(VENV)/compiled: $(VENV)/installed $(COMPILED)
+	$(BIN)/python setup.py --quiet build_ext --inplace
+	touch $@

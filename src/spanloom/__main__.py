@@ -1,0 +1,3 @@
+from spanloom.cli.main import main
+
+main()

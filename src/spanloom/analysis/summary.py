@@ -1,0 +1,110 @@
+"""Where the time went: the trace's extent, its busiest tracks, its top names and its counters."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from spanloom.model import engine, progress
+from spanloom.store import folders
+from spanloom.store.stored import StoredTrace
+
+if TYPE_CHECKING:
+    import duckdb
+
+SECTIONS = ("overview", "tracks", "by_total", "by_self", "counters", "notices")
+_VERSION = 1
+_DAY_NS = 86_400 * 10**9
+
+
+def summarize(trace: StoredTrace, top: int) -> dict[str, pa.Table]:
+    """Each ranking holds its `top` rows. Notices are all there."""
+    if top < 1:
+        raise ValueError("top must be at least 1")
+    folder = trace.derived(("summary", _VERSION, top), lambda folder: _write(trace, top, folder))
+    return {name: pa.ipc.open_stream((folder / name).read_bytes()).read_all() for name in SECTIONS}
+
+
+def _write(trace: StoredTrace, top: int, folder: Path) -> None:
+    spans, busy = trace.nested_spans(), trace.busy_tracks()
+    with progress.task("Summarizing"), engine.connect(folder / "spill") as database:
+        _total_names(database, trace, spans, top)
+        queries = {
+            "overview": _overview(database, trace),
+            "tracks": f"""
+                SELECT track_id, rank, coalesce(process, pid) AS process,
+                       coalesce(thread, tid) AS thread, labels, spans, busy_ns
+                FROM {busy} JOIN {trace.stored("tracks")} USING (track_id)
+                ORDER BY busy_ns DESC, track_id LIMIT {top}""",
+            "by_total": f"FROM names ORDER BY total_ns DESC, name LIMIT {top}",
+            "by_self": f"FROM names ORDER BY self_ns DESC, name LIMIT {top}",
+            "counters": f"""
+                SELECT name, unit, count(*) AS count, min(value) AS min,
+                       avg(value) FILTER (isfinite(value)) AS mean,
+                       max(value) FILTER (NOT isnan(value)) AS max, arg_max(value, time_ns) AS last
+                FROM {trace.stored("samples")} GROUP BY name, unit
+                ORDER BY count DESC, name, unit LIMIT {top}""",
+            "notices": f"SELECT kind, count, message FROM {trace.stored('notices')}",
+        }
+        for name, query in queries.items():
+            table = database.sql(query).to_arrow_table()
+            with pa.ipc.new_stream(str(folder / name), table.schema) as file:
+                file.write_table(table)
+            folders.sync(folder / name)
+
+
+def _total_names(
+    database: "duckdb.DuckDBPyConnection", trace: StoredTrace, spans: str, top: int
+) -> None:
+    """Make `names`: the top by either measure, over finished spans.
+
+    Percentiles are exact, by nearest rank. They come from counts of equal durations because
+    DuckDB's own quantiles cannot spill.
+    """
+    database.execute(f"""
+        CREATE TABLE totals AS
+        SELECT name, count(*) AS count, sum(duration_ns) AS total_ns, sum(self_ns) AS self_ns
+        FROM {spans} WHERE duration_ns IS NOT NULL GROUP BY name;
+
+        CREATE TABLE top AS (FROM totals ORDER BY total_ns DESC, name LIMIT {top})
+                      UNION (FROM totals ORDER BY self_ns DESC, name LIMIT {top});
+
+        CREATE TABLE names AS
+        WITH durations AS (
+            SELECT name, duration_ns, count(*) AS times FROM {trace.stored("spans")}
+            WHERE duration_ns IS NOT NULL AND name IN (SELECT name FROM top) GROUP BY ALL),
+        ranked AS (
+            SELECT name, duration_ns, sum(times) OVER (
+                PARTITION BY name ORDER BY duration_ns ROWS UNBOUNDED PRECEDING) AS rank
+            FROM durations)
+        SELECT name, count, total_ns, self_ns, ((2 * total_ns + count) // (2 * count))::BIGINT AS mean_ns,
+               min(duration_ns) FILTER (rank * 2 >= count) AS p50_ns,
+               min(duration_ns) FILTER (rank * 100 >= count * 99) AS p99_ns
+        FROM ranked JOIN top USING (name) GROUP BY ALL""")
+
+
+def _overview(database: "duckdb.DuckDBPyConnection", trace: StoredTrace) -> str:
+    times = " UNION ALL ".join(
+        f"SELECT time_ns, time_ns FROM {trace.stored(table)}"
+        for table in ("marks", "samples", "flow_ends")
+    )
+    ((start, end, zero_end),) = database.sql(f"""
+        SELECT min(start) FILTER (start <> 0), max(stop) FILTER (start <> 0),
+               max(stop) FILTER (start = 0)
+        FROM (SELECT start_ns AS start, start_ns + coalesce(duration_ns, 0) AS stop
+              FROM {trace.stored("spans")} UNION ALL {times})""").fetchall()
+    # Producers write 0 for a time that they lost. Among clock times it is far from the rest.
+    if zero_end is not None and not (start is not None and start > max(_DAY_NS, end - start)):
+        start, end = min(start or 0, 0), max(end or 0, zero_end)
+    if job := trace.manifest.get("job"):
+        start, end = int(job["start_ns"]), int(job["end_ns"])
+    extent = {"start_ns": start, "end_ns": end}
+    counts = {table: trace.row_count(table) for table in ("tracks", "spans", "marks", "samples")}
+    columns = ", ".join(
+        f"{'NULL' if value is None else int(value)}::BIGINT AS {name}"
+        for name, value in (extent | counts).items()
+    )
+    return f"""
+        SELECT coalesce(end_ns::HUGEINT - start_ns, 0) AS duration_ns, *,
+               (SELECT count(*) - count(duration_ns) FROM {trace.stored("spans")}) AS unfinished
+        FROM (SELECT {columns})"""

@@ -1,0 +1,112 @@
+"""Turn a foreign file into a `.loom`, and never serve a stale one from the cache."""
+
+import io
+import os
+import shutil
+import stat
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from spanloom.formats import READERS_VERSION
+from spanloom.model import progress
+from spanloom.model.errors import TraceError, naming
+from spanloom.store import cache, folders, manifest
+
+Fill = Callable[[Path], None]
+
+_ATTEMPTS = 2
+
+
+class _ChangedError(Exception):
+    """The file changed while it was read, so the rows may mix two versions of it."""
+
+
+def cached(name: str) -> tuple[cache.Entry, bool]:
+    """The conversion of `name`, and whether it is good for this one use only."""
+    for _ in range(_ATTEMPTS):
+        with _open(name) as file, suppress(_ChangedError):
+            if (version := _settled_version(file)) is None:
+                return _temporary(file, name), True
+            return _entry(file, name, version), False
+    with _open(name) as file:
+        return _temporary(file, name), True
+
+
+def convert(name: str, folder: Path) -> None:
+    for attempt in range(_ATTEMPTS + 1):
+        with _open(name) as file, suppress(_ChangedError):
+            folders.empty(folder)
+            _settled_version(file)
+            _convert(file, name, folder, must_hold_still=attempt < _ATTEMPTS and name != "-")
+            return
+
+
+def _entry(file: io.FileIO, name: str, version: object) -> cache.Entry:
+    def fill(folder: Path) -> None:
+        if _version(file) != version:  # while we waited for another process
+            raise _ChangedError
+        file.seek(0)
+        _convert(file, name, folder, must_hold_still=True)
+
+    key = (os.path.realpath(name), version, READERS_VERSION, manifest.FORMAT_VERSION)
+    entry = cache.Entry(key, fill)
+    try:
+        manifest.read(entry.path)
+    except TraceError:  # a cleaner of old files took part of it
+        entry.discard()
+        return cache.Entry(key, fill)
+    return entry
+
+
+def _temporary(file: io.FileIO, name: str) -> cache.Entry:
+    return cache.Entry(os.urandom(16), lambda to: _convert(file, name, to, must_hold_still=False))
+
+
+def _open(name: str) -> io.FileIO:
+    with naming(name):
+        return io.FileIO(sys.stdin.fileno(), closefd=False) if name == "-" else io.FileIO(name)
+
+
+def _version(file: io.FileIO) -> tuple[int, ...] | None:
+    """What changes whenever a file does: `ctime` cannot be set back. None for a pipe."""
+    status = os.fstat(file.fileno())
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
+
+
+def _settled_version(file: io.FileIO) -> tuple[int, ...] | None:
+    """The version, once its clock tick is over, so that any later write makes another."""
+    if isinstance(file.name, int) or (version := _version(file)) is None:
+        return None
+    tick_ns = 20_000_000 if version[0] % 10**9 else 2 * 10**9
+    if abs(age_ns := time.time_ns() - version[0]) < tick_ns:
+        time.sleep((tick_ns - age_ns) / 1e9)
+    return version
+
+
+def _convert(file: io.FileIO, name: str, folder: Path, *, must_hold_still: bool) -> None:
+    from spanloom.formats.chrome.reader import ChromeReader
+    from spanloom.formats.stream import open_text
+    from spanloom.model.notices import Notices
+    from spanloom.store.writer import TraceWriter
+
+    version, notices = _version(file), Notices()
+    (scratch := folder / "scratch").mkdir()
+    with (
+        progress.task(f"Reading {os.path.basename(name)}", version and version[2]) as advance,
+        TraceWriter(folder) as writer,
+    ):
+        reader = ChromeReader(open_text(file, name, notices, advance), name, notices, scratch)
+        for batch in reader.batches():
+            writer.add(batch)
+        if _version(file) != version:
+            if must_hold_still:
+                raise _ChangedError
+            notices.add("changed_while_read")
+        shutil.rmtree(scratch)
+        writer.add(notices.batch())
+        writer.finish(os.path.basename(name), "chrome", reader.metadata)

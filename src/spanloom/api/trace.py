@@ -1,0 +1,158 @@
+"""`Trace`, and `open`."""
+
+import os
+import shutil
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from spanloom.api import conversion
+from spanloom.model import engine
+from spanloom.model.errors import TraceError, naming
+from spanloom.store import cache, folders, manifest
+from spanloom.store.stored import StoredTrace
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Trace:
+    """A trace's six tables: `tracks`, `spans`, `marks`, `samples`, `flows` and `notices`."""
+
+    def __init__(
+        self, stored: StoredTrace, entry: cache.Entry | None = None, *, is_temporary: bool = False
+    ) -> None:
+        self._stored = stored
+        self._release = weakref.finalize(self, _release, stored, entry, is_temporary, os.getpid())
+
+    def __repr__(self) -> str:
+        return f"<spanloom.Trace {self.name!r}, {self._stored.row_count('spans'):,} spans>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Free the trace's memory, and let the cache evict it."""
+        self._release()
+
+    @property
+    def name(self) -> str:
+        return self._stored.name
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What the file held beside its events, such as `baseTimeNanoseconds`."""
+        return self._open().metadata
+
+    @property
+    def job(self) -> manifest.Job | None:
+        """The command that was recorded, if spanloom recorded this trace."""
+        return self._stored.manifest.get("job")
+
+    def sql(self, query: str) -> "pa.Table":
+        """Run DuckDB SQL."""
+        import pyarrow as pa
+
+        with self._open().query(query) as rows:
+            return pa.table({}) if rows is None else _with_integers(rows.to_arrow_table())
+
+    @contextmanager
+    def stream(self, query: str) -> Iterator[tuple[list[str], Iterator[list[tuple[Any, ...]]]]]:
+        """As `sql`, for results of any size: the column names, and lists of rows."""
+        with self._open().query(query) as rows:
+            if rows is None:
+                yield [], iter(())
+            else:
+                yield rows.columns, iter(lambda: rows.fetchmany(engine.BATCH_ROWS // 16), [])
+
+    def notices(self) -> list[tuple[str, int, str]]:
+        """The kind, count and message of all that was lost, repaired or skipped."""
+        if not self._stored.row_count("notices"):
+            return []
+        with self.stream("SELECT kind, count, message FROM notices") as (_, batches):
+            return [row for batch in batches for row in batch]
+
+    def summary(self, top: int = 10) -> dict[str, "pa.Table"]:
+        """The tables that `spanloom summary` prints."""
+        from spanloom.analysis.summary import summarize
+
+        return {name: _with_integers(table) for name, table in summarize(self._open(), top).items()}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the trace as a new `.loom` folder."""
+        stored = self._open()
+
+        def copy(folder: Path) -> None:
+            for name in (*manifest.files(stored.manifest), manifest.FILE_NAME):
+                folders.sync(shutil.copyfile(stored.folder / name, folder / name))
+
+        _create(Path(path), copy)
+
+    def _open(self) -> StoredTrace:
+        if not self._release.alive:
+            raise TraceError(f"{self.name}: the trace is closed")
+        return self._stored
+
+
+def open(path: str | os.PathLike[str]) -> Trace:
+    """Open a `.loom`, or a Chrome-format file or pipe. `-` is standard input."""
+    name = os.fspath(path)
+    if folder := _stored_folder(name):
+        return Trace(StoredTrace(folder, name))
+    entry, is_temporary = conversion.cached(name)
+    return Trace(StoredTrace(entry.path, name), entry, is_temporary=is_temporary)
+
+
+def convert(path: str | os.PathLike[str], target: str | os.PathLike[str]) -> Trace:
+    """Store any trace as a new `.loom` folder, and open that. The cache is not used."""
+    name = os.fspath(path)
+    if _stored_folder(name):
+        with open(name) as trace:
+            trace.save(target)
+    else:
+        _create(Path(target), lambda folder: conversion.convert(name, folder))
+    return open(target)
+
+
+def _stored_folder(name: str) -> Path | None:
+    path = Path(name)
+    if name and name != "-" and os.path.isdir(path):
+        return path
+    is_manifest = path.name == manifest.FILE_NAME and path.parent.suffix == ".loom"
+    return path.parent if is_manifest else None
+
+
+def _create(target: Path, fill: conversion.Fill) -> None:
+    with naming(target):
+        if os.path.lexists(target):
+            raise folders.already_exists(target)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if not folders.build(target, fill):
+            raise folders.already_exists(target)
+        (target / folders.LOCK).unlink()
+
+
+def _release(stored: StoredTrace, entry: cache.Entry | None, is_temporary: bool, pid: int) -> None:
+    if pid != os.getpid():  # a forked child must not remove its parent's files
+        return
+    stored.close(discard_derived=is_temporary)
+    if entry:
+        entry.discard() if is_temporary else entry.close()
+
+
+def _with_integers(table: "pa.Table") -> "pa.Table":
+    """DuckDB's sums arrive as decimals. Make them int64 where they fit."""
+    import pyarrow as pa
+
+    for index, field in enumerate(table.schema):
+        if field.type == pa.decimal128(38, 0):
+            try:
+                table = table.set_column(index, field.name, table[index].cast(pa.int64()))
+            except pa.ArrowInvalid:
+                continue
+    return table

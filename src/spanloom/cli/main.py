@@ -1,0 +1,120 @@
+"""The commands. Each imports what it needs, so that `--help` is quick."""
+
+import gc
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+import spanloom
+from spanloom.model.errors import SpanloomError
+
+if TYPE_CHECKING:
+    from spanloom.api.trace import Trace
+
+_trace_argument = click.argument("trace", type=click.Path(readable=False, allow_dash=True))
+_format_option = click.option(
+    "--format",
+    "style",
+    type=click.Choice(["table", "json", "csv"], case_sensitive=False),
+    default="table",
+    show_default=True,
+    help="How to print the result.",
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(spanloom.__version__, prog_name="spanloom")
+def commands() -> None:
+    """Record a program, open any trace, and see where the time went.
+
+    TRACE is a .loom folder or a Chrome-format file (plain, gzip or zstd); - is standard input.
+    """
+
+
+@commands.command(context_settings={"allow_interspersed_args": False})
+@click.option("-o", "--output", type=click.Path(), help="The new trace.  [default: NAME-TIME.loom]")
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def record(output: str | None, command: tuple[str, ...]) -> None:
+    """Run COMMAND and record it; exit with its status."""
+    from spanloom.cli.text import tell, tell_notices
+    from spanloom.recorder.launch import record_command
+
+    outcome = record_command(command, output)
+    tell_notices(outcome.notices)
+    if outcome.failure:
+        tell(outcome.failure)
+        sys.exit(outcome.exit_status or 1)
+    tell(f"recorded {outcome.span_count:,} spans in {outcome.path}")
+    sys.exit(outcome.exit_status)
+
+
+@commands.command()
+@_trace_argument
+@click.option("--top", type=click.IntRange(1, 10**6), default=8, show_default=True, help="Rows per list.")
+@_format_option
+def summary(trace: str, top: int, style: str) -> None:
+    """Show where the time went, on one screen."""
+    from spanloom.cli.summary import print_summary
+
+    with _opened(trace) as opened:
+        print_summary(opened, top, style)
+
+
+@commands.command()
+@_trace_argument
+@click.argument("query")
+@_format_option
+def sql(trace: str, query: str, style: str) -> None:
+    """Run a DuckDB query.
+
+    The tables are tracks, spans, marks, samples, flows and notices; `DESCRIBE spans` lists one's
+    columns.
+    """
+    from spanloom.cli.results import print_rows
+    from spanloom.cli.text import tell_notices
+
+    with _opened(trace) as opened:
+        with opened.stream(query) as (columns, batches):
+            print_rows(columns, batches, style)
+        tell_notices(opened.notices())
+
+
+@commands.command()
+@_trace_argument
+@click.option("-o", "--output", type=click.Path(), required=True, help="The new NAME.loom.")
+def convert(trace: str, output: str) -> None:
+    """Store a trace as a .loom, which opens at once."""
+    from spanloom.cli.progress import show_progress
+    from spanloom.cli.text import tell, tell_notices
+
+    if not output.rstrip("/").lower().endswith(".loom"):
+        raise click.BadParameter("the name must end in .loom", param_hint="--output")
+    show_progress()
+    with spanloom.convert(trace, output) as converted:
+        tell_notices(converted.notices())
+    tell(f"wrote {output}")
+
+
+@contextmanager
+def _opened(path: str) -> Iterator["Trace"]:
+    from spanloom.cli.progress import show_progress
+
+    show_progress()
+    with spanloom.open(path) as trace:
+        yield trace
+
+
+def main() -> None:
+    gc.disable()  # a command makes few cycles, and collecting slows every import
+    try:
+        commands(prog_name="spanloom")
+    except (SpanloomError, OSError, MemoryError) as error:
+        from spanloom.cli.text import tell
+
+        tell(str(error) or "out of memory")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # if output failed, do not fail again at exit
+        sys.exit(1)

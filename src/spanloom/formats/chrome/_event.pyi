@@ -1,0 +1,2 @@
+PADDING: int
+NESTING: int

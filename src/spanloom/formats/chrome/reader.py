@@ -1,0 +1,90 @@
+"""Read a Chrome-format trace as batches."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from spanloom.formats.chrome._scan import Scanner
+from spanloom.formats.chrome.counters import name_and_unit
+from spanloom.formats.chrome.document import Document
+from spanloom.formats.chrome.pipeline import BLOCK_BYTES, Pipeline
+from spanloom.formats.chrome.tracks import Tracks
+from spanloom.formats.pairing import EDGES, Pairing
+from spanloom.formats.stream import Stream
+from spanloom.model import limits
+from spanloom.model.notices import MESSAGES, Notices
+from spanloom.model.schema import SCHEMAS, Batch
+
+
+class ChromeReader:
+    """`metadata` is whole once `batches` has been exhausted."""
+
+    def __init__(
+        self, stream: Stream, name: str, notices: Notices, scratch: Path, block_bytes: int = BLOCK_BYTES
+    ) -> None:
+        self._stream, self._notices = stream, notices
+        self._document = Document(stream, name, notices)
+        self._pipeline = Pipeline(stream, notices, block_bytes)
+        self._tracks = Tracks()
+        self._pairing = Pairing(scratch)
+        self._event_count = 0
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self._document.metadata
+
+    def batches(self) -> Iterator[Batch]:
+        has_events = self._document.enter()
+        while has_events:
+            after_event = False
+            for block in self._pipeline.blocks():
+                yield from self._collect(block.scanner)
+                after_event = block.scanner.after_event
+                if block.offset + block.position > limits.EVENT_BYTES:
+                    self._refuse_if_foreign()
+            if not self._pipeline.is_closed:
+                self._document.end_inside_events(after_event=after_event)
+            has_events = self._pipeline.is_closed and self._document.leave()
+        self._refuse_if_foreign()
+        yield from self._pairing.spans(self._tracks, self._notices)
+        yield Batch.of_rows("tracks", self._tracks.rows(self.metadata))
+
+    def _refuse_if_foreign(self) -> None:
+        rejected = self._notices.counts.keys() & {"missing_phase", "skipped_event"}
+        if rejected and not self._event_count:
+            raise self._document.refusal('its array holds no event with a "ph"')
+
+    def _collect(self, scanner: Scanner) -> Iterator[Batch]:
+        self._count(scanner.tally)
+        for written in scanner.descriptions.to_list():
+            if not self._tracks.describe(written):
+                self._notices.add("unused_metadata")
+        track_ids = self._tracks.number(scanner.tracks.to_list())
+        tables = {"spans": scanner.spans, "marks": scanner.marks, "flow_ends": scanner.flow_ends}
+        for events in (*tables.values(), scanner.samples, scanner.edges):
+            events.renumber_tracks(track_ids)
+        for table, events in tables.items():
+            if len(events):
+                yield Batch.of_columns(table, events.columns(SCHEMAS[table]))
+        if len(scanner.samples):
+            yield _samples(scanner)
+        if len(scanner.edges):
+            self._pairing.add(scanner.edges.columns(EDGES))
+
+    def _count(self, tally: dict[str, int]) -> None:
+        self._event_count += tally["events"]
+        missing_commas = tally["missing_commas"] if self._document.has_brackets else 0
+        self._notices.add("repaired_separator", tally["spare_commas"] + missing_commas)
+        for kind in tally.keys() & MESSAGES.keys():
+            self._notices.add(kind, tally[kind])
+
+
+def _samples(scanner: Scanner) -> Batch:
+    names, units = zip(*map(name_and_unit, scanner.samples.names.to_list()), strict=True)
+    track, name, _, time, value = scanner.samples.columns(
+        SCHEMAS["samples"], names=pa.array(names, pa.string())
+    )
+    unit = pa.DictionaryArray.from_arrays(name.indices, pa.array(units, pa.string()), safe=False)
+    return Batch.of_columns("samples", [track, name, unit, time, value])

@@ -1,0 +1,1 @@
+"""The tables, their batches, notices and errors: what every other package shares."""

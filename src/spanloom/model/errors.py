@@ -1,0 +1,25 @@
+"""The errors that users see, each as one line that names the file and the cause."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class SpanloomError(Exception):
+    """Bad input or a failure whose message is meant for the user."""
+
+
+class TraceError(SpanloomError):
+    """A trace cannot be read or written."""
+
+
+class QueryError(SpanloomError):
+    """A SQL query failed."""
+
+
+@contextmanager
+def naming(subject: object) -> Iterator[None]:
+    """Turn the operating system's errors into a `TraceError` about `subject`."""
+    try:
+        yield
+    except OSError as error:
+        raise TraceError(f"{subject}: {error.strerror or error}") from error

@@ -1,0 +1,75 @@
+"""The stored tables, and the batches in which sources hand them to the store.
+
+Users see these through views: `spans` gains `span_id`, `unfinished` and its nesting, and
+`flow_ends` is joined into `flows`.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+
+LABEL = pa.dictionary(pa.int32(), pa.string())
+
+
+def _schema(optional: str = "", **columns: pa.DataType) -> pa.Schema:
+    return pa.schema(pa.field(name, kind, name in optional.split()) for name, kind in columns.items())
+
+
+_TEXT, _INT32, _INT64 = pa.string(), pa.int32(), pa.int64()
+
+SCHEMAS: dict[str, pa.Schema] = {
+    "tracks": _schema(
+        track_id=_INT32,
+        host=_TEXT,
+        rank=_INT32,
+        process=_TEXT,
+        thread=_TEXT,
+        pid=_TEXT,
+        tid=_TEXT,
+        kind=_TEXT,
+        labels=_TEXT,
+        process_order=_INT64,
+        thread_order=_INT64,
+        optional="host rank process thread labels process_order thread_order",
+    ),
+    "spans": _schema(
+        track_id=_INT32,
+        name=LABEL,
+        category=LABEL,
+        start_ns=_INT64,
+        duration_ns=_INT64,
+        correlation=_INT64,
+        args=_TEXT,
+        optional="duration_ns correlation",
+    ),
+    "marks": _schema(track_id=_INT32, name=LABEL, category=LABEL, time_ns=_INT64, args=_TEXT),
+    "samples": _schema(track_id=_INT32, name=LABEL, unit=LABEL, time_ns=_INT64, value=pa.float64()),
+    "flow_ends": _schema(
+        track_id=_INT32, name=LABEL, category=LABEL, time_ns=_INT64, role=_INT32, flow_id=_TEXT
+    ),
+    "notices": _schema(
+        kind=_TEXT,
+        count=_INT64,
+        message=_TEXT,
+        track_id=_INT32,
+        start_ns=_INT64,
+        end_ns=_INT64,
+        optional="track_id start_ns end_ns",
+    ),
+}
+
+
+class Batch(NamedTuple):
+    """Some rows of one table."""
+
+    table: str
+    rows: pa.RecordBatch
+
+    @classmethod
+    def of_columns(cls, table: str, columns: Sequence[pa.Array]) -> "Batch":
+        return cls(table, pa.RecordBatch.from_arrays(columns, schema=SCHEMAS[table]))
+
+    @classmethod
+    def of_rows(cls, table: str, rows: Iterable[Mapping[str, object]]) -> "Batch":
+        return cls(table, pa.RecordBatch.from_pylist(list(rows), schema=SCHEMAS[table]))

@@ -1,0 +1,1 @@
+"""Spans, marks and counters from the profiled program, into a shared-memory ring."""

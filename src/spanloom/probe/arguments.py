@@ -1,0 +1,44 @@
+"""Any keyword arguments as JSON. Whatever they hold, the program must not fail for it."""
+
+import json
+import math
+import numbers
+import reprlib
+from json.encoder import encode_basestring
+
+_DEEPEST = 32
+_short = reprlib.Repr()
+_short.maxother = _short.maxstring = 200
+
+
+def encode(args: dict[str, object]) -> str:
+    return "{" + ",".join([f"{encode_basestring(key)}:{_value(args[key])}" for key in args]) + "}"
+
+
+def _value(value: object) -> str:
+    if type(value) is str:
+        return encode_basestring(value)
+    try:
+        if type(value) is int or (type(value) is float and math.isfinite(value)):
+            return repr(value)
+        return json.dumps(_plain(value, ()), ensure_ascii=False, separators=(",", ":"))
+    except Exception:
+        return encode_basestring(f"<{type(value).__name__}>")
+
+
+def _plain(value: object, within: tuple[int, ...]) -> object:
+    if value is None or isinstance(value, str | bool):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real):
+        return float(value) if math.isfinite(value) else str(float(value))
+    if id(value) in within or len(within) == _DEEPEST:
+        return "..."
+    if isinstance(value, dict):
+        return {str(key): _plain(item, (*within, id(value))) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_plain(item, (*within, id(value))) for item in value]
+    if hasattr(value, "shape") and hasattr(value, "dtype"):  # printing a tensor waits for its device
+        return f"{type(value).__name__}(shape={tuple(value.shape)}, dtype={value.dtype})"
+    return _short.repr(value)

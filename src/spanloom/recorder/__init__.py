@@ -1,0 +1,1 @@
+"""Run a program, and drain its rings into a trace."""

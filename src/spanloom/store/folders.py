@@ -1,0 +1,101 @@
+"""Folders that appear whole or not at all, and locks that die with their process."""
+
+import errno
+import fcntl
+import os
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+from spanloom.model.errors import TraceError
+
+LOCK = "lock"
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    draft = path.with_name(path.name + ".new")
+    draft.write_bytes(content)
+    sync(draft)
+    draft.replace(path)
+    sync(path.parent)
+
+
+def lock(folder: Path, *, shared: bool) -> BinaryIO | None:
+    """The folder's lock, held until closed. None if it is taken, or the folder is gone."""
+    try:
+        file = (folder / LOCK).open("a+b")
+    except FileNotFoundError:
+        return None
+    try:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        if os.path.samestat(os.fstat(file.fileno()), (folder / LOCK).stat()):
+            return file
+    except (BlockingIOError, FileNotFoundError):
+        pass
+    file.close()
+    return None
+
+
+def build(target: Path, fill: Callable[[Path], None]) -> bool:
+    """Make `target` by filling a draft beside it. False if it exists, or came to meanwhile.
+
+    One process fills the draft while the others wait. If it is killed, the next starts over.
+    """
+    draft = target.with_name(f".{target.name}.partial")
+    while not os.path.lexists(target):
+        draft.mkdir(exist_ok=True)
+        if not (held := lock(draft, shared=False)):
+            time.sleep(0.01)
+            continue
+        with held:
+            try:
+                if os.path.lexists(target):
+                    return False
+                empty(draft)
+                fill(draft)
+                return _publish(draft, target)
+            finally:
+                if _holds(draft, held):
+                    shutil.rmtree(draft, ignore_errors=True)
+    return False
+
+
+def already_exists(path: Path) -> TraceError:
+    return TraceError(f"{path}: already exists; choose another name, or remove it first")
+
+
+def _holds(draft: Path, held: BinaryIO) -> bool:
+    try:
+        return os.path.samestat(os.fstat(held.fileno()), (draft / LOCK).stat())
+    except FileNotFoundError:
+        return False
+
+
+def empty(draft: Path) -> None:
+    """Remove all but the lock."""
+    for leftover in draft.iterdir():
+        if leftover.is_dir() and not leftover.is_symlink():
+            shutil.rmtree(leftover)
+        elif leftover.name != LOCK:
+            leftover.unlink()
+
+
+def _publish(draft: Path, target: Path) -> bool:
+    try:
+        draft.rename(target)
+    except OSError as error:
+        if error.errno in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):
+            return False
+        raise
+    sync(target.parent)
+    return True

@@ -1,0 +1,96 @@
+"""`manifest.json`: what a trace holds. It is written last, after all that it names."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict, cast
+
+from spanloom.model.errors import TraceError, naming
+from spanloom.store.folders import write_durably
+
+FORMAT = "spanloom"
+FORMAT_VERSION = 1
+FILE_NAME = "manifest.json"
+TABLES = ("tracks", "spans", "marks", "samples", "flow_ends", "notices")
+_PLAIN_NAME = re.compile(r"\w[\w.-]*")
+
+
+class Part(TypedDict):
+    file: str
+    rows: int
+    bytes: int
+
+
+class Source(TypedDict):
+    name: str
+    format: str
+    metadata: str
+    parts: dict[str, list[Part]]
+
+
+class Job(TypedDict):
+    command: list[str]
+    exit_status: int | None
+    start_ns: int
+    end_ns: int
+
+
+class Manifest(TypedDict):
+    format: str
+    format_version: int
+    id: str
+    sources: list[Source]
+    job: NotRequired[Job]
+
+
+def write(folder: Path, sources: list[Source], job: Job | None = None) -> None:
+    manifest = Manifest(
+        format=FORMAT, format_version=FORMAT_VERSION, id=os.urandom(16).hex(), sources=sources
+    )
+    if job:
+        manifest["job"] = job
+    write_durably(folder / FILE_NAME, json.dumps(manifest, indent=1).encode())
+
+
+def read(folder: Path) -> Manifest:
+    """The manifest, once it is known that every part is there and whole."""
+    if not (folder / FILE_NAME).exists():
+        raise TraceError(f"{folder}: not a trace: the folder has no {FILE_NAME}; name a file in it")
+    try:
+        with naming(folder / FILE_NAME):
+            manifest = json.loads((folder / FILE_NAME).read_bytes())
+        _check(folder, manifest)
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise TraceError(f"{folder}: {FILE_NAME} is damaged or not spanloom's") from error
+    return cast(Manifest, manifest)
+
+
+def files(manifest: Manifest) -> list[str]:
+    """Every file of the trace but the manifest."""
+    return [source["metadata"] for source in manifest["sources"]] + [
+        part["file"] for table in TABLES for part in parts(manifest, table)
+    ]
+
+
+def parts(manifest: Manifest, table: str) -> list[Part]:
+    return [part for source in manifest["sources"] for part in source["parts"][table]]
+
+
+def _check(folder: Path, manifest: Any) -> None:
+    if (version := manifest["format_version"]) > FORMAT_VERSION:
+        raise TraceError(
+            f"{folder}: format version {version} is newer than this spanloom reads "
+            f"({FORMAT_VERSION}); upgrade spanloom"
+        )
+    # Traces get passed around, so a manifest must not lead outside its folder.
+    names = [manifest["id"], *files(manifest)]
+    if manifest["format"] != FORMAT or not all(map(_PLAIN_NAME.fullmatch, names)):
+        raise ValueError
+    for table in TABLES:
+        if not parts(manifest, table):
+            raise ValueError
+        for part in parts(manifest, table):
+            with naming(path := folder / part["file"]):
+                if (size := path.stat().st_size) != part["bytes"]:
+                    raise TraceError(f"{path}: has {size} bytes, not {part['bytes']}; copy it again")

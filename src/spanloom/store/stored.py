@@ -1,0 +1,152 @@
+"""An open `.loom`: its tables as SQL views, with what is derived built on first need."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from spanloom.model import engine, progress
+from spanloom.model.errors import QueryError, TraceError, naming
+from spanloom.store import cache, flows, manifest
+
+if TYPE_CHECKING:
+    import duckdb
+
+# Raise it when a derived file's content changes.
+_DERIVED_VERSION = 1
+
+# Until it is needed, derived data is an expression that fails. DuckDB drops the expressions that
+# a query does not use, so the plan tells exactly what must be built.
+_NESTING, _FLOWS = "spanloom_needs_nesting", "spanloom_needs_flows"
+_SPANS = """SELECT span_id, track_id, name, category, start_ns, duration_ns,
+                   duration_ns IS NULL AS unfinished, correlation, args"""
+
+
+class StoredTrace:
+    def __init__(self, folder: Path, name: str) -> None:
+        self.folder = folder.absolute()
+        self.name = name
+        self.manifest = manifest.read(folder)
+        self._derived: dict[object, cache.Entry] = {}
+        self._lock = threading.RLock()
+        self._database: duckdb.DuckDBPyConnection | None = None
+        self._spill = Path(tempfile.gettempdir()) / f"spanloom-spill-{os.urandom(8).hex()}"
+
+    def close(self, *, discard_derived: bool = False) -> None:
+        if self._database:
+            self._database.close()
+            self._database = None
+        shutil.rmtree(self._spill, ignore_errors=True)
+        while self._derived:
+            entry = self._derived.popitem()[1]
+            entry.discard() if discard_derived else entry.close()
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        path = self.folder / self.manifest["sources"][0]["metadata"]
+        try:
+            with naming(path):
+                return dict(json.loads(path.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise TraceError(f"{path}: is damaged") from error
+
+    def row_count(self, table: str) -> int:
+        return sum(part["rows"] for part in manifest.parts(self.manifest, table))
+
+    def stored(self, table: str) -> str:
+        """SQL for a table as it is stored."""
+        files = (self.folder / part["file"] for part in manifest.parts(self.manifest, table))
+        return engine.read_parquet(files)
+
+    def derived(self, kind: object, fill: Callable[[Path], None]) -> Path:
+        """A folder in the cache that `fill` makes once for this trace."""
+        with self._lock:
+            if kind not in self._derived:
+                key = (self.manifest["id"], kind, _DERIVED_VERSION)
+                with self._explained(TraceError):
+                    self._derived[kind] = cache.Entry(key, fill)
+            return self._derived[kind].path
+
+    def nested_spans(self) -> str:
+        """SQL for the spans with `depth`, `parent_id` and `self_ns`."""
+        nesting = engine.read_parquet(sorted(self._nesting().glob("nesting-*.parquet")))
+        return f"{self.stored('spans')} POSITIONAL JOIN {nesting}"
+
+    def busy_tracks(self) -> str:
+        """SQL for `track_id`, `spans` and `busy_ns`, the time within at least one span."""
+        return engine.read_parquet([self._nesting() / "busy.parquet"])
+
+    @contextmanager
+    def query(self, text: str) -> Iterator["duckdb.DuckDBPyRelation | None"]:
+        """Run a user's statements. Gives the rows of the last, if it has any."""
+        with self._lock:
+            self._database = self._database or engine.connect(self._spill, for_user=True)
+            cursor = self._database.cursor()
+        with self._explained(QueryError), cursor:
+            if not (statements := cursor.extract_statements(text)):
+                raise QueryError(f"{self.name}: the query is empty")
+            cursor.execute("SET enable_progress_bar = false;" + self._views())
+            for statement in statements:
+                self._provide(cursor, statement)
+                result = cursor.sql(statement.query)
+            yield result
+
+    def _views(self) -> str:
+        failing = f"error('{_NESTING}')"
+        flow_columns = ", ".join(f"NULL::{kind} AS {name}" for name, kind in flows.COLUMNS.items())
+        views = {
+            table: f"FROM {self.stored(table)}" for table in ("tracks", "marks", "samples", "notices")
+        }
+        views["spans"] = f"""{_SPANS}, {failing}::INTEGER AS depth, {failing}::BIGINT AS parent_id,
+                             {failing}::BIGINT AS self_ns FROM {self.stored("spans")}"""
+        views["flows"] = f"SELECT {flow_columns} WHERE error('{_FLOWS}')"
+        return "".join(f"CREATE TEMP VIEW {name} AS {view};" for name, view in views.items())
+
+    def _provide(self, cursor: "duckdb.DuckDBPyConnection", statement: "duckdb.Statement") -> None:
+        import duckdb
+
+        try:
+            plan = str(cursor.execute(f"EXPLAIN (FORMAT json) {statement.query}").fetchall())
+            needs_nesting, needs_flows = _NESTING in plan, _FLOWS in plan
+        except duckdb.ParserException:  # it cannot be explained, so go by the tables it names
+            words = re.findall(r"\w+", statement.query.lower())
+            needs_nesting, needs_flows = "spans" in words, "flows" in words
+        except duckdb.Error:  # running it reports the same, about the user's own text
+            return
+        if needs_nesting:
+            view = f"{_SPANS}, depth, parent_id, self_ns FROM {self.nested_spans()}"
+            cursor.execute(f"CREATE OR REPLACE TEMP VIEW spans AS {view}")
+        if needs_flows:
+            view = engine.read_parquet([self.derived("flows", self._join_flows) / "flows.parquet"])
+            cursor.execute(f"CREATE OR REPLACE TEMP VIEW flows AS FROM {view}")
+
+    def _nesting(self) -> Path:
+        def fill(folder: Path) -> None:
+            from spanloom.store import nesting
+
+            nesting.derive(self.stored("spans"), self.row_count("spans"), folder)
+
+        return self.derived("nesting", fill)
+
+    def _join_flows(self, folder: Path) -> None:
+        with progress.task("Joining flows"):
+            flows.derive(self.stored("flow_ends"), folder)
+
+    @contextmanager
+    def _explained(self, kind: type[Exception]) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            import duckdb
+
+            if not isinstance(error, duckdb.Error):
+                raise
+            cause = " ".join(str(error).partition("\n\nLINE ")[0].split())
+            raise kind(f"{self.name}: {cause}") from error
