@@ -34,8 +34,9 @@ $(VENV)/installed: pyproject.toml setup.py
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet 'setuptools>=77' 'Cython>=3.1'
 	$(BIN)/pip install --quiet --no-build-isolation --editable '.[dev]'
-	touch $@ $(VENV)/compiled
+	touch $@
 
 $(VENV)/compiled: $(VENV)/installed $(COMPILED)
 	$(BIN)/python setup.py --quiet build_ext --inplace
+	$(BIN)/python -m compileall -q src
 	touch $@

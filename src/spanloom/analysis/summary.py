@@ -34,7 +34,7 @@ def _write(trace: StoredTrace, top: int, folder: Path) -> None:
             "tracks": f"""
                 SELECT track_id, rank, coalesce(process, pid) AS process,
                        coalesce(thread, tid) AS thread, labels, spans, busy_ns
-                FROM {busy} JOIN {trace.stored("tracks")} USING (track_id)
+                FROM {busy} AS busy JOIN {trace.stored("tracks")} USING (track_id)
                 ORDER BY busy_ns DESC, track_id LIMIT {top}""",
             "by_total": f"FROM names ORDER BY total_ns DESC, name LIMIT {top}",
             "by_self": f"FROM names ORDER BY self_ns DESC, name LIMIT {top}",

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from spanloom.formats import READERS_VERSION
-from spanloom.model import progress
+from spanloom.model import engine, progress
 from spanloom.model.errors import TraceError, naming
 from spanloom.store import cache, folders, manifest
 
@@ -99,6 +99,7 @@ def _convert(file: io.FileIO, name: str, folder: Path, *, must_hold_still: bool)
     with (
         progress.task(f"Reading {os.path.basename(name)}", version and version[2]) as advance,
         TraceWriter(folder) as writer,
+        engine.loading(),
     ):
         reader = ChromeReader(open_text(file, name, notices, advance), name, notices, scratch)
         for batch in reader.batches():

@@ -58,17 +58,16 @@ class Trace:
         """Run DuckDB SQL."""
         import pyarrow as pa
 
-        with self._open().query(query) as rows:
+        with self._open().query(query) as (cursor, statement):
+            rows = cursor.sql(statement)
             return pa.table({}) if rows is None else _with_integers(rows.to_arrow_table())
 
     @contextmanager
     def stream(self, query: str) -> Iterator[tuple[list[str], Iterator[list[tuple[Any, ...]]]]]:
         """As `sql`, for results of any size: the column names, and lists of rows."""
-        with self._open().query(query) as rows:
-            if rows is None:
-                yield [], iter(())
-            else:
-                yield rows.columns, iter(lambda: rows.fetchmany(engine.BATCH_ROWS // 16), [])
+        with self._open().query(query) as (cursor, statement):
+            columns = [column[0] for column in cursor.execute(statement).description or ()]
+            yield columns, iter(lambda: cursor.fetchmany(engine.BATCH_ROWS // 16), [])
 
     def notices(self) -> list[tuple[str, int, str]]:
         """The kind, count and message of all that was lost, repaired or skipped."""

@@ -110,11 +110,15 @@ def _opened(path: str) -> Iterator["Trace"]:
 
 def main() -> None:
     gc.disable()  # a command makes few cycles, and collecting slows every import
+    status = 1
     try:
-        commands(prog_name="spanloom")
+        try:
+            commands(prog_name="spanloom")
+        except SystemExit as leaving:
+            sys.stdout.flush()
+            status = int(leaving.code or 0)
     except (SpanloomError, OSError, MemoryError) as error:
         from spanloom.cli.text import tell
 
         tell(str(error) or "out of memory")
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # if output failed, do not fail again at exit
-        sys.exit(1)
+    os._exit(status)  # all is closed, and unloading the libraries takes as long as a query

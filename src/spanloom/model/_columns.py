@@ -6,7 +6,7 @@ A builder keeps its memory when cleared, since fresh pages cost more than the co
 
 import cython
 import pyarrow as pa
-from cython.cimports.libc.stdint import INT32_MAX, int32_t, int64_t, uint8_t, uint64_t
+from cython.cimports.libc.stdint import INT32_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from cython.cimports.libc.stdlib import free, realloc
 from cython.cimports.libc.string import memcmp, memcpy, memset
 from cython.cimports.spanloom.model._columns import (
@@ -25,6 +25,7 @@ def address_of(buffer: pa.Buffer) -> cython.p_void:
 
 
 def hash_of(text: Slice, seed: uint64_t) -> uint64_t:
+    """One-to-one among texts of the same size up to eight bytes, so those need no comparing."""
     odd: uint64_t = 0x1E3779B97F4A7C15
     state: uint64_t = (seed + text.size + 1) * odd
     word: uint64_t = 0
@@ -36,12 +37,17 @@ def hash_of(text: Slice, seed: uint64_t) -> uint64_t:
         at += 8
     if text.size >= 8:
         memcpy(cython.address(word), text.start + text.size - 8, 8)
-    else:
-        for at in range(text.size):
-            word = word << 8 | text.start[at]
+    elif text.size >= 4:
+        first: uint32_t = 0
+        last: uint32_t = 0
+        memcpy(cython.address(first), text.start, 4)
+        memcpy(cython.address(last), text.start + text.size - 4, 4)
+        word = cython.cast(uint64_t, first) << 32 | last
+    elif text.size:
+        word = text.start[0] << 16 | text.start[text.size >> 1] << 8 | text.start[text.size - 1]
     state = (state ^ word) * odd
     state = (state ^ state >> 32) * odd
-    return state ^ state >> 29
+    return state ^ state >> 32
 
 
 class Memory:
@@ -137,7 +143,7 @@ class Labels:
             if hashes[slots[slot]] == code:
                 known: Slice = self.text.at(slots[slot])
                 if known.size == text.size and (
-                    text.size == 0 or memcmp(known.start, text.start, text.size) == 0
+                    text.size <= 8 or memcmp(known.start, text.start, text.size) == 0
                 ):
                     return slots[slot]
             slot = (slot + 1) & self.mask

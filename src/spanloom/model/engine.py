@@ -2,7 +2,10 @@
 
 import glob
 import os
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +16,17 @@ if TYPE_CHECKING:
 
 _WORKING_BYTES_PER_THREAD = 112 << 20
 BATCH_ROWS = 1 << 17
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """Import DuckDB beside work that leaves the GIL free, since a query usually follows."""
+    loader = threading.Thread(target=import_module, args=["duckdb"])
+    loader.start()
+    try:
+        yield
+    finally:
+        loader.join()
 
 
 def connect(spill: Path, *, for_user: bool = False) -> "duckdb.DuckDBPyConnection":

@@ -154,7 +154,7 @@ def record_at(position: uint64_t) -> cython.pointer[Record]:
 
 
 @cython.cfunc
-def write(kind: uint32_t, on_track: uint32_t, name: str, text: str, value: uint64_t) -> int64_t:
+def write(kind: uint32_t, on_track: uint32_t, name: str | None, text: str | None, value: uint64_t) -> int64_t:
     """Returns the record's position, or -2 if nothing is recording any more."""
     global head, last_ns
     name_size: cython.Py_ssize_t = 0
@@ -191,18 +191,18 @@ def write(kind: uint32_t, on_track: uint32_t, name: str, text: str, value: uint6
 
 
 @cython.cfunc
-def encodable(text: str) -> str:
+def encodable(text: str | None) -> str | None:
     return None if text is None else text.encode(errors="replace").decode()
 
 
 @cython.cfunc
-def emit(kind: uint32_t, name: object, text: str, value: uint64_t) -> int64_t:
+def emit(kind: uint32_t, name: object, text: str | None, value: uint64_t) -> int64_t:
     label: str = name if type(name) is str else str.__str__(str(name))
     return write(kind, track, label, text, value) if find_track() else -2
 
 
 @cython.cfunc
-def as_json(args: dict) -> str:
+def as_json(args: dict | None) -> str | None:
     return encode_arguments(args) if args and find_track() else None
 
 
@@ -275,7 +275,7 @@ class Span:
 
 
 @cython.ccall
-def named(name: object, args: dict) -> Span:
+def named(name: object, args: dict | None) -> Span:
     made: Span = Span.__new__(Span)
     made.name, made.args = name, args
     return made

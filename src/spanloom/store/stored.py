@@ -77,15 +77,15 @@ class StoredTrace:
     def nested_spans(self) -> str:
         """SQL for the spans with `depth`, `parent_id` and `self_ns`."""
         nesting = engine.read_parquet(sorted(self._nesting().glob("nesting-*.parquet")))
-        return f"{self.stored('spans')} POSITIONAL JOIN {nesting}"
+        return f"{self.stored('spans')} POSITIONAL JOIN {nesting} AS nesting"
 
     def busy_tracks(self) -> str:
         """SQL for `track_id`, `spans` and `busy_ns`, the time within at least one span."""
         return engine.read_parquet([self._nesting() / "busy.parquet"])
 
     @contextmanager
-    def query(self, text: str) -> Iterator["duckdb.DuckDBPyRelation | None"]:
-        """Run a user's statements. Gives the rows of the last, if it has any."""
+    def query(self, text: str) -> Iterator[tuple["duckdb.DuckDBPyConnection", str]]:
+        """Run a user's statements but the last, and give that with a cursor ready for it."""
         with self._lock:
             self._database = self._database or engine.connect(self._spill, for_user=True)
             cursor = self._database.cursor()
@@ -93,10 +93,11 @@ class StoredTrace:
             if not (statements := cursor.extract_statements(text)):
                 raise QueryError(f"{self.name}: the query is empty")
             cursor.execute("SET enable_progress_bar = false;" + self._views())
-            for statement in statements:
-                self._provide(cursor, statement)
-                result = cursor.sql(statement.query)
-            yield result
+            for statement in statements[:-1]:
+                self._provide(cursor, statement.query)
+                cursor.execute(statement.query)
+            self._provide(cursor, statements[-1].query)
+            yield cursor, statements[-1].query
 
     def _views(self) -> str:
         failing = f"error('{_NESTING}')"
@@ -109,17 +110,17 @@ class StoredTrace:
         views["flows"] = f"SELECT {flow_columns} WHERE error('{_FLOWS}')"
         return "".join(f"CREATE TEMP VIEW {name} AS {view};" for name, view in views.items())
 
-    def _provide(self, cursor: "duckdb.DuckDBPyConnection", statement: "duckdb.Statement") -> None:
+    def _provide(self, cursor: "duckdb.DuckDBPyConnection", statement: str) -> None:
         import duckdb
 
         try:
-            plan = str(cursor.execute(f"EXPLAIN (FORMAT json) {statement.query}").fetchall())
+            plan = str(cursor.execute(f"EXPLAIN (SQL) {statement}").fetchall())
             needs_nesting, needs_flows = _NESTING in plan, _FLOWS in plan
-        except duckdb.ParserException:  # it cannot be explained, so go by the tables it names
-            words = re.findall(r"\w+", statement.query.lower())
+        except (duckdb.BinderException, duckdb.CatalogException):
+            return  # running it reports the same, about the user's own text
+        except duckdb.Error:  # it cannot be explained, so go by the tables that it names
+            words = re.findall(r"\w+", statement.lower())
             needs_nesting, needs_flows = "spans" in words, "flows" in words
-        except duckdb.Error:  # running it reports the same, about the user's own text
-            return
         if needs_nesting:
             view = f"{_SPANS}, depth, parent_id, self_ns FROM {self.nested_spans()}"
             cursor.execute(f"CREATE OR REPLACE TEMP VIEW spans AS {view}")

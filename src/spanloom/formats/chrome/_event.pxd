@@ -10,7 +10,7 @@ cdef enum:
     PADDING_BYTES = 64
     MAX_NESTING = 256
 
-# Each slice is a string's decoded content or another value's text; `start` is NULL if absent.
+# Each slice is a string's decoded content or another value's text; it is empty if absent.
 cdef struct Fields:
     Slice ph, name, cat, pid, tid, ts, dur, id, id2, scope, bind_id, flow_in, flow_out, args
     Slice ignored

@@ -7,7 +7,7 @@ Words are read little-endian.
 
 import cython
 from cython.cimports.libc.stdint import uint8_t, uint32_t, uint64_t
-from cython.cimports.libc.string import memcmp, memcpy, memset
+from cython.cimports.libc.string import memcmp, memcpy
 from cython.cimports.spanloom.formats.chrome._event import (
     MAX_NESTING,
     PADDING_BYTES,
@@ -19,6 +19,42 @@ from cython.cimports.spanloom.model._columns import Bytes, Slice
 
 PADDING = PADDING_BYTES
 NESTING = MAX_NESTING
+
+KEYS = b"ph name cat pid tid ts dur id id2 scope bind_id flow_in flow_out args".split()  # as `Fields`
+IGNORED = cython.declare(cython.int, len(KEYS))
+names = cython.declare(Slice[16])
+
+# A short key with its quotes and colon fits one word, which finds its field in one step.
+Shortcut = cython.struct(word=uint64_t, mask=uint64_t, field=cython.int, colon=cython.int)
+shortcuts = cython.declare(Shortcut[256])
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def shortcut_slot(word: uint64_t) -> uint32_t:
+    return cython.cast(uint32_t, word * 0x1E3779B1) >> 24
+
+
+@cython.cfunc
+def index_keys() -> cython.int:
+    for slot in range(256):
+        shortcuts[slot] = Shortcut(1, 0, IGNORED, 0)  # matches nothing
+    key: bytes
+    for index, key in enumerate(KEYS):
+        names[index] = Slice(key, len(key))
+    for key in [b"bp", b"tts", b"tdur", *KEYS]:
+        written = b'"' + key + b'":'
+        if len(written) <= 8:
+            word: uint64_t = int.from_bytes(written, "little")
+            mask: uint64_t = int.from_bytes(b"\xff" * len(written), "little")
+            field: cython.int = field_for(Slice(key, len(key)))
+            shortcuts[shortcut_slot(word)] = Shortcut(word, mask, field, len(written) - 1)
+    return 0
+
+
+index_keys()
 
 
 @cython.cfunc
@@ -35,8 +71,16 @@ def fail(parser: cython.pointer[Parser], p: Bytes) -> Bytes:
 @cython.nogil
 @cython.exceptval(check=False)
 def skip_space(p: Bytes) -> Bytes:
-    while p[0] == b" " or (p[0] < 32 and p[0] in b"\n\r\t"):
-        p += 1
+    if p[0] > 32:
+        return p
+    if p[0] == b" " and p[1] > 32:
+        return p + 1
+    ones: uint64_t = 0x0101010101010101
+    word: uint64_t = 0
+    while p[0] in b" \n\r\t":
+        memcpy(cython.address(word), p + 1, 8)
+        word ^= ones * 0x20
+        p += 1 + (trailing_zeros(word) >> 3) if word else 9
     return p
 
 
@@ -45,9 +89,15 @@ def skip_space(p: Bytes) -> Bytes:
 @cython.nogil
 @cython.exceptval(check=False)
 def skip_digits(p: Bytes) -> Bytes:
-    while b"0" <= p[0] <= b"9":
-        p += 1
-    return p
+    ones: uint64_t = 0x0101010101010101
+    word: uint64_t = 0
+    while True:
+        memcpy(cython.address(word), p, 8)
+        word ^= ones * 0x30
+        other: uint64_t = (word | (word + ones * 0x76)) & ones * 0x80
+        if other:
+            return p + (trailing_zeros(other) >> 3)
+        p += 8
 
 
 @cython.cfunc
@@ -122,7 +172,7 @@ def skip_string(parser: cython.pointer[Parser], p: Bytes) -> Bytes:
     """Skip the rest of a string whose opening quote is before `p`."""
     p = skip_plain(p)
     while p[0] != b'"':
-        size: cython.int = special_size(p)
+        size: cython.int = 2 if p[0] == b"\\" and p[1] in b'nr"' else special_size(p)
         if size == 0:
             return fail(parser, p)
         p = skip_plain(p + size)
@@ -303,43 +353,14 @@ def parse_value(parser: cython.pointer[Parser], p: Bytes, value: cython.pointer[
 
 
 @cython.cfunc
-@cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def field_for(key: Slice, fields: cython.pointer[Fields]) -> cython.pointer[Slice]:
-    name: Bytes = key.start
-    if key.size == 2:
-        if memcmp(name, b"ph", 2) == 0:
-            return cython.address(fields.ph)
-        if memcmp(name, b"ts", 2) == 0:
-            return cython.address(fields.ts)
-        if memcmp(name, b"id", 2) == 0:
-            return cython.address(fields.id)
-    elif key.size == 3:
-        if memcmp(name, b"pid", 3) == 0:
-            return cython.address(fields.pid)
-        if memcmp(name, b"tid", 3) == 0:
-            return cython.address(fields.tid)
-        if memcmp(name, b"cat", 3) == 0:
-            return cython.address(fields.cat)
-        if memcmp(name, b"dur", 3) == 0:
-            return cython.address(fields.dur)
-        if memcmp(name, b"id2", 3) == 0:
-            return cython.address(fields.id2)
-    elif key.size == 4:
-        if memcmp(name, b"name", 4) == 0:
-            return cython.address(fields.name)
-        if memcmp(name, b"args", 4) == 0:
-            return cython.address(fields.args)
-    elif key.size == 5 and memcmp(name, b"scope", 5) == 0:
-        return cython.address(fields.scope)
-    elif key.size == 7 and memcmp(name, b"bind_id", 7) == 0:
-        return cython.address(fields.bind_id)
-    elif key.size == 7 and memcmp(name, b"flow_in", 7) == 0:
-        return cython.address(fields.flow_in)
-    elif key.size == 8 and memcmp(name, b"flow_out", 8) == 0:
-        return cython.address(fields.flow_out)
-    return cython.address(fields.ignored)
+def field_for(key: Slice) -> cython.int:
+    index: cython.int
+    for index in range(IGNORED):
+        if key.size == names[index].size and memcmp(key.start, names[index].start, key.size) == 0:
+            return index
+    return IGNORED
 
 
 @cython.cfunc
@@ -347,22 +368,34 @@ def field_for(key: Slice, fields: cython.pointer[Fields]) -> cython.pointer[Slic
 @cython.exceptval(check=False)
 def parse_event(parser: cython.pointer[Parser], p: Bytes, fields: cython.pointer[Fields]) -> Bytes:
     """Parse the object that opens at `p`. `args` stays JSON, whatever its type."""
-    memset(fields, 0, cython.sizeof(Fields))
+    # One by one, because a `memset` of this size takes a tenth of the time for an event.
+    fields.ph.size = fields.name.size = fields.cat.size = fields.pid.size = fields.tid.size = 0
+    fields.ts.size = fields.dur.size = fields.id.size = fields.id2.size = fields.args.size = 0
+    fields.scope.size = fields.bind_id.size = fields.flow_in.size = fields.flow_out.size = 0
+    fields.correlation = cython.NULL
     parser.out = parser.scratch
     key = cython.declare(Slice)
+    word: uint64_t = 0
     p = skip_space(p + 1)
-    if p[0] == b"}":
-        fields.is_empty = True
+    fields.is_empty = p[0] == b"}"
+    if fields.is_empty:
         return p + 1
     while True:
-        p = read_value(parser, p, cython.address(key)) if p[0] == b'"' else fail(parser, p)
-        if p == cython.NULL:
-            return p
-        p = skip_space(p)
-        if p[0] != b":":
-            return fail(parser, p)
+        memcpy(cython.address(word), p, 8)
+        shortcut: cython.pointer[Shortcut] = shortcuts + shortcut_slot(word)
+        field: cython.pointer[Slice] = cython.address(fields.ph)
+        if word & shortcut.mask == shortcut.word:
+            field += shortcut.field
+            p += shortcut.colon
+        else:
+            p = parse_value(parser, p, cython.address(key)) if p[0] == b'"' else fail(parser, p)
+            if p == cython.NULL:
+                return p
+            p = skip_space(p)
+            if p[0] != b":":
+                return fail(parser, p)
+            field += field_for(key)
         p = skip_space(p + 1)
-        field: cython.pointer[Slice] = field_for(key, fields)
         if field == cython.address(fields.args) and p[0] != b"n":
             parser.correlation = cython.NULL
             field.start = parser.out
