@@ -169,7 +169,7 @@ def test_a_run_of_broken_events_is_all_repaired():
         b'{"ph": "X", "ts": 1,234,567, "dur": 1},',
         b'"ts": 5, "dur": 1, "args": {"a": [1], "b": {"name": 2}}},',
         b"WARNING: [rank 0] log line {",
-        bytes(300),
+        pytest.param(bytes(300), id='zeros'),
         b"null,",
         b"{{{{[[[[",
     ],

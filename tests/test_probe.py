@@ -264,5 +264,7 @@ def test_signal_handlers_can_record(record):
         spanloom.counter("handled", len(handled))
     """)
     ((handled,),) = rows(trace, "SELECT value FROM samples")
-    assert rows(trace, "SELECT count(*) FROM spans GROUP BY name ORDER BY name") == [(handled,), (200_000,)]
-    assert notices(trace) == {}
+    found = notices(trace)
+    kept = handled - found.pop("dropped_event", 0)
+    assert rows(trace, "SELECT count(*) FROM spans GROUP BY name ORDER BY name") == [(kept,), (200_000,)]
+    assert found == {}

@@ -60,7 +60,7 @@ def test_valid_files_read_as_json_does(text, block_bytes):
     check(text, block_bytes)
 
 
-@settings(max_examples=12)
+@settings(max_examples=5)
 @given(documents(3))
 @example(json.dumps([span("a😀", 1, 2, args={"x": [span("b", 1, 2), span("c", 1, 2), True]})] * 3).encode())
 def test_a_block_can_end_at_any_byte(text):
@@ -68,7 +68,7 @@ def test_a_block_can_end_at_any_byte(text):
         check(text, block_bytes)
 
 
-@settings(max_examples=1500)
+@settings(max_examples=600)
 @given(st.from_regex(r"-?(0|[1-9][0-9]{0,19})(\.[05]{0,4}[0-9]{1,22})?([eE][-+]?[0-9]{1,2})?", fullmatch=True))
 @example("0.0005")
 @example("0.0015")

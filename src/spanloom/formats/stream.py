@@ -95,7 +95,7 @@ class _Inflated:
     def readinto(self, target: memoryview, /) -> int:
         while self._member_is_open():
             hungry = self._member.needs_input
-            data = (self._pending or self._packed.read(_PIECE_BYTES // 16)) if hungry else b""
+            data = (self._pending or self._read_packed()) if hungry else b""
             self._pending = b""
             try:
                 piece = self._member.decompress(data, min(len(target), _PIECE_BYTES))
@@ -110,12 +110,18 @@ class _Inflated:
                 break
         return 0
 
+    def _read_packed(self) -> bytes:
+        """A call that fails returns nothing, so the byte that completes the checksum goes alone."""
+        data = self._packed.read(_PIECE_BYTES // 16)
+        self._packed.unread(data[max(1, len(data) - 1) :])
+        return data[: max(1, len(data) - 1)]
+
     def _member_is_open(self) -> bool:
         if self._member.eof:
             # Tape and some copy tools pad the end with zeros.
             self._pending = self._member.unused_data.lstrip(b"\0")
             while not self._pending:
-                if not (more := self._packed.read(_PIECE_BYTES // 16)):
+                if not (more := self._read_packed()):
                     return False
                 self._pending = more.lstrip(b"\0")
             self._member = self._start()

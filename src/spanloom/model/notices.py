@@ -6,7 +6,7 @@ from spanloom.model.schema import Batch
 
 MESSAGES = {
     "cut_off": "the file ends early; every whole event before the cut was kept",
-    "damaged_compression": "the compressed data is damaged; what came before the damage was kept",
+    "damaged_compression": "the compressed data is damaged; events from just before the damage on are lost",
     "repaired_event": "events were not valid JSON and were repaired",
     "repaired_separator": "commas between events were spare or missing",
     "repaired_metadata": "the text around the events was not valid JSON and was repaired",
@@ -23,6 +23,7 @@ MESSAGES = {
     "unfinished_span": "spans have no end, or no usable duration, and are kept as unfinished",
     "changed_while_read": "the file kept changing while it was read",
     "shortened_event": "events were too large for the ring, so their name or arguments were cut",
+    "dropped_event": "events came from a signal handler while the probe was starting",
     "unrecorded_process": "processes could not be recorded",
     "damaged_ring": "rings were overwritten by their program; later events in them were lost",
     "still_running": "processes outlived the recording; their later events are not in it",

@@ -7,6 +7,7 @@ a signal handler can come between. The module does not declare itself safe witho
 import os
 
 import cython
+from cython.cimports.cpython.buffer import Py_buffer, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cython.cimports.cpython.exc import PyErr_CheckSignals
 from cython.cimports.libc.stdint import int64_t, uint8_t, uint32_t, uint64_t
 from cython.cimports.libc.string import memcpy
@@ -31,9 +32,12 @@ from cython.cimports.spanloom.probe.ring import (
 
 VARIABLE = "SPANLOOM_RINGS"
 
-is_on = cython.declare(cython.bint, VARIABLE in os.environ)
+is_on = cython.declare(cython.bint, False)
 ring = cython.declare(object, None)
 encode_arguments = cython.declare(object, None)
+create_ring = cython.declare(object, None)
+attaching = cython.declare(set, set())
+dropped = cython.declare(uint64_t, 0)
 header = cython.declare(cython.pointer[Header], cython.NULL)
 capacity = cython.declare(uint64_t, 0)
 head = cython.declare(uint64_t, 0)
@@ -49,12 +53,13 @@ track_context = cython.declare(uint64_t, 0)
 
 def restart() -> None:
     """Leave the ring, and look again for a recorder: after a fork, or as recording toggles."""
-    global is_on
+    global is_on, encode_arguments, create_ring
     stop()
-    is_on = VARIABLE in os.environ
+    if VARIABLE in os.environ:
+        # Not left for the first event, which may come from a signal handler or during a fork.
+        from spanloom.probe import arguments, attachment
 
-
-os.register_at_fork(after_in_child=restart)
+        is_on, encode_arguments, create_ring = True, arguments.encode, attachment.Ring.create
 
 
 @cython.cfunc
@@ -70,21 +75,25 @@ def stop() -> cython.int:
 
 @cython.cfunc
 def attach() -> cython.int:
-    global ring, header, capacity, head, free_until, encode_arguments
-    from spanloom.probe import arguments, attachment
-
-    encode_arguments = arguments.encode
+    global ring, header, capacity, head, free_until, dropped
     before: uint64_t = generation
-    made = attachment.Ring.create(os.environ.get(VARIABLE), cython.sizeof(Header), RING_VERSION)
+    attaching.add(thread := PyThreadState_Get().id)
+    try:
+        made = create_ring(os.environ.get(VARIABLE), cython.sizeof(Header), RING_VERSION)
+    finally:
+        attaching.discard(thread)
     if ring is not None or generation != before:  # another thread was quicker
         if made is not None:
             made.close()
         return 0
     if made is None:
         return stop()
-    memory: cython.uchar[::1] = made.memory
-    ring, header = made, cython.cast(cython.pointer[Header], cython.address(memory[0]))
+    memory = cython.declare(Py_buffer)
+    PyObject_GetBuffer(made.memory, cython.address(memory), PyBUF_WRITABLE)
+    ring, header = made, cython.cast(cython.pointer[Header], memory.buf)
+    PyBuffer_Release(cython.address(memory))  # `ring` keeps it mapped
     head, capacity, free_until = 0, header.capacity, header.capacity
+    header.dropped, dropped = dropped, 0
     return 0
 
 
@@ -100,20 +109,26 @@ def find_track() -> cython.int:
 
 @cython.cfunc
 def switch_track() -> cython.int:
-    global track, track_thread, track_context
+    global track, track_thread, track_context, dropped
     if ring is None and is_on:
+        if PyThreadState_Get().id in attaching:  # a signal handler; starting over may never end
+            dropped += 1
+            return False
         attach()
     asked = ring
     if asked is None:
         return False
-    number, description = asked.tracks.current()
-    if description is not None and ring is asked:
-        write(TRACK_NAMED, number, "", description, 0)
+    number = asked.tracks.current(announce)
     if ring is not asked:
         return False
     state = PyThreadState_Get()
     track, track_thread, track_context = number, state.id, state.context_ver
     return True
+
+
+def announce(tracks: object, number: uint32_t, description: str) -> None:
+    if ring is not None and ring.tracks is tracks:
+        write(TRACK_NAMED, number, "", description, 0)
 
 
 @cython.cfunc
@@ -203,7 +218,7 @@ def emit(kind: uint32_t, name: object, text: str | None, value: uint64_t) -> int
 
 @cython.cfunc
 def as_json(args: dict | None) -> str | None:
-    return encode_arguments(args) if args and find_track() else None
+    return encode_arguments(args) if args else None
 
 
 @cython.final
@@ -306,3 +321,7 @@ def counter(name: object, value: cython.double, unit: str = "") -> None:
     if is_on:
         memcpy(cython.address(bits), cython.address(value), 8)
         emit(SAMPLE, name, unit, bits)
+
+
+restart()
+os.register_at_fork(after_in_child=restart)

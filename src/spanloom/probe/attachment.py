@@ -6,6 +6,7 @@ Each side holds a `flock` for as long as it lives, which is how the other tells 
 import fcntl
 import mmap
 import os
+import signal
 import struct
 import sys
 from contextlib import suppress
@@ -65,8 +66,7 @@ class Ring:
         return is_held(os.path.join(self._folder, RECORDER_LOCK))
 
     def close(self) -> None:
-        with suppress(BufferError):  # a fork caught another thread attaching
-            self.memory.close()
+        self.memory.close()
 
 
 def _reserve(descriptor: int, size: int) -> None:
@@ -74,4 +74,10 @@ def _reserve(descriptor: int, size: int) -> None:
     if sys.platform == "darwin":
         os.write(descriptor, bytes(size))
     else:
-        os.posix_fallocate(descriptor, 0, size)
+        # In shared memory each signal makes it start over, so a fast timer would starve it.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+        try:
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            os.posix_fallocate(descriptor, 0, size)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)

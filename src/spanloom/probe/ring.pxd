@@ -21,7 +21,8 @@ cdef struct Header:
     uint64_t version
     uint64_t capacity
     uint64_t shortened  # records whose name or text was cut to fit
-    uint64_t before_head[13]  # each side's position has its cache lines to itself
+    uint64_t dropped  # events that came while the ring was being made
+    uint64_t before_head[12]  # each side's position has its cache lines to itself
     uint64_t head
     uint64_t before_tail[15]
     uint64_t tail

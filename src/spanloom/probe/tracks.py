@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 
@@ -16,23 +17,26 @@ class Tracks:
         self._tasks: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._process = _describe_process()
 
-    def current(self) -> tuple[int, str | None]:
-        """The caller's track and, the first time, its description."""
+    def current(self, announce: Callable[["Tracks", int, str], None]) -> int:
+        """The caller's track. A new one is announced, with its description, before any use."""
         asyncio = sys.modules.get("_asyncio")
         loop = asyncio and asyncio._get_running_loop()
         task = sys.modules["asyncio"].current_task(loop) if loop else None
         number = self._tasks.get(task) if task else getattr(self._thread, "number", None)
         if number is not None:
-            return number, None
+            return number
         number, tid = next(self._numbers), str(threading.get_native_id())
         if task:
-            self._tasks[task] = number
             track = {"kind": "task", "thread": task.get_name(), "tid": f"{tid}.{number}"}
         else:
-            self._thread.number = number
             track = {"kind": "thread", "thread": threading.current_thread().name, "tid": tid}
         track["thread"] = track["thread"][:256]
-        return number, json.dumps(self._process | track, ensure_ascii=False)
+        announce(self, number, json.dumps(self._process | track, ensure_ascii=False))
+        if task:
+            self._tasks[task] = number
+        else:
+            self._thread.number = number
+        return number
 
 
 def _describe_process() -> dict[str, object]:

@@ -93,6 +93,10 @@ class RingReader:
     def shortened(self) -> int:
         return self.header.shortened
 
+    @property
+    def dropped(self) -> int:
+        return self.header.dropped
+
     def drain(self, tables: Tables) -> float:
         """Take all that has been published. Returns the share of the ring that it filled."""
         head: uint64_t = atomic_load(cython.address(self.header.head), ACQUIRE)
@@ -180,7 +184,8 @@ class RingReader:
     @cython.cfunc
     def track_id(self, record: cython.pointer[Record]) -> int64_t:
         if record.track != self.last_track:
-            if record.track not in self.track_ids:  # a signal interrupted its naming
+            if record.track not in self.track_ids:
+                self.is_damaged = True
                 self.track_ids[record.track] = self.add_track(b"{}")
             self.last_track, self.last_track_id = record.track, self.track_ids[record.track]
         return self.last_track_id

@@ -10,6 +10,7 @@ class Tables:
 
 class RingReader:
     shortened: int
+    dropped: int
     is_damaged: bool
     def __init__(self, memory: mmap.mmap, add_track: Callable[[bytes], int]) -> None: ...
     def drain(self, tables: Tables) -> float: ...

@@ -134,6 +134,7 @@ class Session:
         reader.drain(self._tables)
         self._notices.add("unfinished_span", reader.finish(self._tables))
         self._notices.add("shortened_event", reader.shortened)
+        self._notices.add("dropped_event", reader.dropped)
         self._notices.add("damaged_ring", reader.is_damaged)
         (self.rings / name).unlink()
 

@@ -148,7 +148,13 @@ class Scanner:
 
     @cython.cfunc
     def ran_out(self, end: Bytes) -> cython.bint:
-        return end - self.parser.failed_at < LONGEST_TOKEN
+        """Whether the failure may be only a token that the end of the data cut short."""
+        p: Bytes = self.parser.failed_at
+        if end - p >= LONGEST_TOKEN:
+            return False
+        while p < end and p[0] not in b'",]} \n':
+            p += 1
+        return p == end
 
     def classify(self, data: bytearray, start: cython.Py_ssize_t, size: cython.Py_ssize_t) -> int:
         """What the object that opens at `start` is. Adds no rows."""

@@ -64,29 +64,26 @@ class Block:
             self.outcome, self.position = self.scanner.scan(
                 self.data, self.position, self.stop, self.size
             )
-            is_cut = self.outcome == _scan.NEEDS_MORE and self.is_last
-            if self.outcome != _scan.BROKEN and not (is_cut and self._opens_object()):
+            if self.outcome != _scan.BROKEN:
                 return
-            if not self._repair(is_cut=is_cut):
+            if not self._repair():
                 self.outcome = _scan.NEEDS_MORE
                 return
 
-    def _repair(self, *, is_cut: bool) -> bool:
+    def _repair(self) -> bool:
         """Step over the damage at `position`, unless that needs bytes that are not here."""
         start = self.position
         if self._next_event <= start:
-            self._next_event = self.size if is_cut else self.find_event(start + 1)
+            self._next_event = self.find_event(start + 1)
         is_followed = self._next_event < self.size
         if not is_followed and not self.is_last and self.size < limits.EVENT_BYTES:
             return False
         text = bytes(memoryview(self.data)[start : self._next_event])
         place = f"first at byte {self.offset + start:,}"
-        repaired = repair_event(text, is_cut=is_cut) if self._opens_object() else None
+        repaired = repair_event(text) if self._opens_object() else None
         if repaired and self._take(repaired[0]):
             self.notices.add("repaired_event", detail=place)
             self.position += repaired[1]
-        elif is_cut:
-            return False
         else:
             count = max(1, len(_PHASE.findall(text)), len(_TIME.findall(text)))
             self.notices.add("skipped_event", count, place)

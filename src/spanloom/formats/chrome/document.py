@@ -57,7 +57,7 @@ class Document:
         if self.is_object:
             self._stream.read(len(_first(_EVENTS, self._stream.peek(_OVERLAP))))
             self._head += b'"traceEvents":['
-        elif _is_open(self._head):
+        elif re.match(rb'\{\s*("|$)', self._head) and _is_open(self._head):
             self._notices.add("cut_off", "cut_off" not in self._notices.counts, "before any event")
         else:
             raise self.refusal('it is JSON with no "traceEvents" array')
@@ -80,7 +80,7 @@ class Document:
             self._notices.add("skipped_metadata", detail="after the events")
         elif self._repair(self._head + tail):
             self._notices.add("repaired_metadata")
-        elif self._head and _is_open(b"{[" + tail):
+        elif tail and _is_open(b"{[" + tail):
             self.cut_off()
         else:
             self._notices.add("skipped_metadata")

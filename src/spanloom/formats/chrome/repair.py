@@ -34,19 +34,16 @@ _ENDS_DAMAGED = {
     b"]": re.compile(rb'"(?=' + _AFTER_ITEM + b")"),
 }
 # An event's own keys are the surest sign of where a name ends, even one that lost its quote.
-_ENDS_FIELD = re.compile(rb'(?:"\s*+,?|,)(?=\s*+' + _EVENT_KEY + b")")
+_ENDS_FIELD = re.compile(rb'(?:"\s*+,?|,)(?=\s*+' + _EVENT_KEY + rb')|"(?=\s*\}[\s,]*+(?:\Z|\]))')
 
 _ARGS = re.compile(rb'"args"\s*:\s*')
 _AFTER_ARGS = re.compile(rb'\s*,\s*"(?:ph|pid|tid|ts|dur|cat)"\s*:')
 _EVENT_END = re.compile(rb'\}(?=[\s,]*+(?:\Z|\]\s*+(?:\Z|\}\s*+\Z|,\s*+"\w+"\s*:[^{}]*+\}\s*+\Z)))')
 
 
-def repair_event(text: bytes, *, is_cut: bool) -> tuple[bytes, int] | None:
-    """The event that opens `text`, and how much of `text` it took.
-
-    `text` stops before the next event. If the file `is_cut` within it, nothing is added.
-    """
-    if (repaired := rewrite(text)) or is_cut or not (end := _EVENT_END.search(text)):
+def repair_event(text: bytes) -> tuple[bytes, int] | None:
+    """The event that opens `text`, and how much it took. `text` stops before the next event."""
+    if (repaired := rewrite(text)) or not (end := _EVENT_END.search(text)):
         return repaired
     event = text[: end.end()]
     # The times may be sound: try without a lost last brace, then with `args` set aside.
@@ -105,8 +102,6 @@ def _string(text: bytes, start: int, closer: bytes, *, is_field: bool) -> tuple[
     end = _end_of(_CONTENT, text, start)
     if _FOLLOWS[closer].match(text, end):
         return _quoted(text[start:end]), end + 1
-    if end >= len(text) - 1:  # cut off, not damaged: do not take an escaped quote for its end
-        return None
     found = (is_field and _ENDS_FIELD.search(text, start)) or None
     arguments = _ARGS.search(text, start, found.start()) if found else None
     if not (found := found if found and not arguments else _ENDS_DAMAGED[closer].search(text, start)):
