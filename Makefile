@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+BENCH ?= .venv-bench
 BIN := $(VENV)/bin
 COMPILED := $(patsubst %.pyi,%.py,$(shell find src -name '_*.pyi')) $(shell find src -name '*.pxd')
 
@@ -22,12 +23,18 @@ lint: $(VENV)/compiled
 fuzz: $(VENV)/compiled  ## under AddressSanitizer; make fuzz SECONDS=600
 	$(BIN)/python tests/fuzz.py $(or $(SECONDS),60)
 
-bench: $(VENV)/compiled  ## beside the peers; make bench ARGS=trace.json
-	$(BIN)/pip install --quiet '.[bench]' --only-binary torch --dry-run >/dev/null
-	$(BIN)/python benchmarks/run.py $(ARGS)
+# The peers get an environment of their own, where spanloom is installed as users install it.
+bench: $(BENCH)/installed  ## make bench ARGS=trace.json
+	$(BENCH)/bin/pip install --quiet .
+	$(BENCH)/bin/python benchmarks/run.py $(ARGS)
+
+$(BENCH)/installed: benchmarks/requirements.txt
+	$(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/pip install --quiet --requirement $<
+	touch $@
 
 clean:
-	rm -rf build $(VENV) src/*.egg-info
+	rm -rf build $(VENV) $(BENCH) src/*.egg-info
 	find src -name '*.so' -delete
 
 $(VENV)/installed: pyproject.toml setup.py

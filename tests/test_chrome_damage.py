@@ -17,7 +17,9 @@ try:
 except ImportError:
     from backports import zstd
 
-EVENTS = [span(f'é{i}"}},{{', i, 1.5, args={"list": [{"name": "x"}, None], "n": -1e-3}) for i in range(4)]
+EVENTS = [
+    span(f'é{i}"}},{{', i, 1.5, args={"list": [{"name": "x"}, None], "n": -1e-3}) for i in range(4)
+]
 TEXTS = [json.dumps(each, ensure_ascii=False) for each in EVENTS]
 OBJECT = f'{{"rank": 1,\n"traceEvents": [\n{", ".join(TEXTS)}\n], "after": {{"a": [1]}}}}'.encode()
 ARRAY = f"[{', '.join(TEXTS)}]".encode()
@@ -54,13 +56,19 @@ def test_packing_changes_nothing(pack, text):
     assert read(text)[1] == {}
 
 
-@pytest.mark.parametrize("text", ["\n".join(TEXTS), "\n".join(TEXTS) + "\n", "[" + ",\n".join(TEXTS) + ",\n"])
+@pytest.mark.parametrize(
+    "text", ["\n".join(TEXTS), "\n".join(TEXTS) + "\n", "[" + ",\n".join(TEXTS) + ",\n"]
+)
 def test_events_without_brackets(text):
     assert read_at_every_boundary(text.encode()) == read(ARRAY)
 
 
 def whole_events(text):
-    return [each["name"] for each, written in zip(EVENTS, TEXTS, strict=True) if written.encode() in text]
+    return [
+        each["name"]
+        for each, written in zip(EVENTS, TEXTS, strict=True)
+        if written.encode() in text
+    ]
 
 
 @pytest.mark.parametrize("text", [OBJECT, ARRAY])
@@ -100,7 +108,9 @@ def test_a_large_cut_gzip_gives_all_that_zlib_can():
         assert len(read(packed[:size])[0]["spans"]) == text.count(b"}")
 
 
-@pytest.mark.parametrize("damage", [lambda packed: packed[:-8] + b"12345678", lambda packed: packed + b"junk" * 9])
+@pytest.mark.parametrize(
+    "damage", [lambda packed: packed[:-8] + b"12345678", lambda packed: packed + b"junk" * 9]
+)
 def test_damage_after_the_data_loses_nothing(damage):
     tables, notices, _ = read(damage(gzip.compress(OBJECT)))
     assert len(tables["spans"]) == len(EVENTS)
@@ -154,7 +164,10 @@ def test_repairs(fields, name, args, place, fields_first):
 
 
 def test_a_run_of_broken_events_is_all_repaired():
-    broken = [b'{"name": "a\\p%d", "ph": "X", "ts": 1, "dur": 1, "args": {"name": nan}}' % i for i in range(9)]
+    broken = [
+        b'{"name": "a\\p%d", "ph": "X", "ts": 1, "dur": 1, "args": {"name": nan}}' % i
+        for i in range(9)
+    ]
     tables, notices, _ = read_at_every_boundary(b"[" + b",".join(broken) + b"]")
     assert names(tables) == [f"a\\p{i}" for i in range(9)]
     assert notices == {"repaired_event": 9}
@@ -169,13 +182,15 @@ def test_a_run_of_broken_events_is_all_repaired():
         b'{"ph": "X", "ts": 1,234,567, "dur": 1},',
         b'"ts": 5, "dur": 1, "args": {"a": [1], "b": {"name": 2}}},',
         b"WARNING: [rank 0] log line {",
-        pytest.param(bytes(300), id='zeros'),
+        pytest.param(bytes(300), id="zeros"),
         b"null,",
         b"{{{{[[[[",
     ],
 )
 def test_reading_goes_on_after_an_event_beyond_repair(junk):
-    tables, notices, _ = read_at_every_boundary(b"[" + BEFORE + b",\n" + junk + b"\n" + AFTER + b"]")
+    tables, notices, _ = read_at_every_boundary(
+        b"[" + BEFORE + b",\n" + junk + b"\n" + AFTER + b"]"
+    )
     assert names(tables) == ["before", "after"]
     assert notices == {"skipped_event": 1}
 
@@ -234,7 +249,10 @@ def test_arguments_nested_past_the_limit_are_kept_as_text():
 
 def test_an_event_over_the_limit_is_skipped(monkeypatch):
     monkeypatch.setattr(limits, "EVENT_BYTES", 4096)
-    listed = [span(name, 1, 1, args={"x": "y" * size}) for name, size in (("a", 3900), ("b", 9000), ("c", 0))]
+    listed = [
+        span(name, 1, 1, args={"x": "y" * size})
+        for name, size in (("a", 3900), ("b", 9000), ("c", 0))
+    ]
     tables, notices, _ = read(listed, 512)
     assert (names(tables), notices) == (["a", "c"], {"oversized_event": 1})
 
@@ -246,7 +264,11 @@ def test_metadata_over_the_limit_is_skipped(monkeypatch):
         {"rank": 1, "traceEvents": EVENTS, "big": "x" * 3_000_000},
     ):
         tables, notices, metadata = read(document)
-        assert (len(tables["spans"]), notices, metadata) == (4, {"skipped_metadata": 1}, {"rank": 1})
+        assert (len(tables["spans"]), notices, metadata) == (
+            4,
+            {"skipped_metadata": 1},
+            {"rank": 1},
+        )
 
 
 @pytest.mark.parametrize("text", ["[]", '{"traceEvents": []}', "[{}]"])

@@ -51,7 +51,9 @@ def test_correlation(args, expected):
 @pytest.mark.parametrize("duration", [-1, -0.001, None, "soon", 18446744073709552])
 def test_unusable_duration_makes_an_unfinished_span(load, duration):
     trace = load([span("a", 5, duration)])
-    assert rows(trace, "SELECT start_ns, duration_ns, unfinished FROM spans") == [(5000, None, True)]
+    assert rows(trace, "SELECT start_ns, duration_ns, unfinished FROM spans") == [
+        (5000, None, True)
+    ]
     assert notices(trace) == {"unfinished_span": 1}
 
 
@@ -159,7 +161,11 @@ def test_instants(load):
     ("name", "fields", "expected"),
     [
         ("queue", {"args": {"value": 7}}, [("queue", "", 7)]),
-        ("pets", {"args": {"cats": 1, "dogs": "2.5"}}, [("pets cats", "", 1), ("pets dogs", "", 2.5)]),
+        (
+            "pets",
+            {"args": {"cats": 1, "dogs": "2.5"}},
+            [("pets cats", "", 1), ("pets dogs", "", 2.5)],
+        ),
         ("pets", {"args": {"cats": 1}, "id": 4}, [("pets[4] cats", "", 1)]),
         ("APP/HBM", {"args": {"KB": 3.0}}, [("APP/HBM", "KB", 3)]),
         ("HBM 0/Read", {"args": {"Read(MB/s)": 0.5}}, [("HBM 0/Read", "MB/s", 0.5)]),
@@ -169,7 +175,10 @@ def test_instants(load):
     ],
 )
 def test_counters(load, name, fields, expected):
-    assert rows(load([event("C", name, 1, **fields)]), "SELECT name, unit, value FROM samples") == expected
+    assert (
+        rows(load([event("C", name, 1, **fields)]), "SELECT name, unit, value FROM samples")
+        == expected
+    )
 
 
 def test_flows(load):
@@ -214,9 +223,9 @@ def test_metadata_can_come_after_the_events(load):
     after = {"distributedInfo": {"rank": 3}, "host_name": "n1", "baseTimeNanoseconds": 2**62 + 1}
     before = {"deviceProperties": [{"name": "V100"}]}
     trace = load({**before, "traceEvents": [span("k", 1, 1, pid=0, tid=7), *described], **after})
-    assert rows(trace, "SELECT host, rank, process, thread, pid, tid, kind, thread_order FROM tracks") == [
-        ("n1", 3, "python", "stream 7", "0", "7", "device", -3)
-    ]
+    assert rows(
+        trace, "SELECT host, rank, process, thread, pid, tid, kind, thread_order FROM tracks"
+    ) == [("n1", 3, "python", "stream 7", "0", "7", "device", -3)]
     assert trace.metadata == before | after
     assert rows(trace, "SELECT start_ns FROM spans") == [(1000,)]
 

@@ -16,7 +16,20 @@ from support import SPANLOOM, as_bytes, event, rows, span
 import spanloom
 
 EPOCH = 1712195495685843
-HOSTILE = ["\x1b]0;owned\x07", "\x9b2J", "a\r\nb", "\u202eevil", "=1+1", "+x", "-x", "@x", "\t=1", " =1", "[red]", "'); DROP TABLE spans; --"]
+HOSTILE = [
+    "\x1b]0;owned\x07",
+    "\x9b2J",
+    "a\r\nb",
+    "\u202eevil",
+    "=1+1",
+    "+x",
+    "-x",
+    "@x",
+    "\t=1",
+    " =1",
+    "[red]",
+    "'); DROP TABLE spans; --",
+]
 
 
 def test_summary(run, write):
@@ -50,14 +63,18 @@ def test_summary(run, write):
         "unfinished_span (1): spans have no end, or no usable duration, and are kept as unfinished",
     ]
     as_json = json.loads(run("summary", path, "--format", "json").stdout)
-    assert as_json == {name: table.to_pylist() for name, table in spanloom.open(path).summary().items()}
+    assert as_json == {
+        name: table.to_pylist() for name, table in spanloom.open(path).summary().items()
+    }
     as_csv = list(csv.DictReader(io.StringIO(run("summary", path, "--format", "csv").stdout)))
     assert [row["self_ns"] for row in as_csv if row["section"] == "by_self"] == ["700000", "300000"]
 
 
 def test_percentiles_are_exact_by_nearest_rank(load):
     source = random.Random(4)
-    durations = {str(n): sorted(source.choices(range(200), k=n)) for n in (1, 2, 3, 99, 100, 101, 1000)}
+    durations = {
+        str(n): sorted(source.choices(range(200), k=n)) for n in (1, 2, 3, 99, 100, 101, 1000)
+    }
     trace = load([span(name, 0, each) for name, values in durations.items() for each in values])
     for row in trace.summary()["by_total"].to_pylist():
         values = durations.pop(row["name"])
@@ -70,7 +87,15 @@ def test_percentiles_are_exact_by_nearest_rank(load):
     ("events", "duration_us"),
     [
         ([span("stray", 0, 3), span("a", EPOCH, 10), span("b", EPOCH + 20, 5)], 25),
-        ([span("stray", 0, EPOCH + 1), event("i"), event("C", args={"v": 1}), span("a", EPOCH, 10)], 10),
+        (
+            [
+                span("stray", 0, EPOCH + 1),
+                event("i"),
+                event("C", args={"v": 1}),
+                span("a", EPOCH, 10),
+            ],
+            10,
+        ),
         ([span("first", 0, 3), span("a", 5_000_000, 10)], 5_000_010),
         ([span("before", -30, 5), span("first", 0, 3)], 33),
         ([span("before", -30, 5), event("i", ts=0)], 30),
@@ -80,44 +105,70 @@ def test_percentiles_are_exact_by_nearest_rank(load):
 def test_a_stray_zero_is_kept_but_does_not_stretch_the_duration(load, events, duration_us):
     trace = load(events)
     assert trace.summary()["overview"]["duration_ns"].to_pylist() == [duration_us * 1000]
-    assert rows(trace, "SELECT count(*) FROM spans") == [(sum(each["ph"] == "X" for each in events),)]
+    assert rows(trace, "SELECT count(*) FROM spans") == [
+        (sum(each["ph"] == "X" for each in events),)
+    ]
 
 
 def test_sql_formats_keep_integers_exact(run, write):
     path = write([span("a", f"{EPOCH}.041", 1)] * 9)
-    query = "SELECT name, sum(start_ns) AS total, NULL AS empty, 'nan'::DOUBLE AS odd, 1 AS odd FROM spans GROUP BY 1"
+    query = """SELECT name, sum(start_ns) AS total, NULL AS empty, 'nan'::DOUBLE AS odd, 1 AS odd
+               FROM spans GROUP BY 1"""
     total = 9 * (EPOCH * 1000 + 41)
     assert json.loads(run("sql", path, query, "--format", "json").stdout) == [
         {"name": "a", "total": total, "empty": None, "odd": "nan", "odd_1": 1}
     ]
-    assert run("sql", path, query, "--format", "CSV").stdout == f"name,total,empty,odd,odd\na,{total},,nan,1\n"
-    assert run("sql", path, query).stdout.splitlines()[2].split() == ["a", str(total), "NULL", "nan", "1"]
+    assert (
+        run("sql", path, query, "--format", "CSV").stdout
+        == f"name,total,empty,odd,odd\na,{total},,nan,1\n"
+    )
+    assert run("sql", path, query).stdout.splitlines()[2].split() == [
+        "a",
+        str(total),
+        "NULL",
+        "nan",
+        "1",
+    ]
     assert rows(spanloom.open(path), query)[0][1] == total
     assert json.loads(run("sql", path, "FROM marks", "--format", "json").stdout) == []
 
 
 def test_large_results_come_whole(run, write):
     path, query = write("[]"), "SELECT range AS n FROM range(50000)"
-    assert json.loads(run("sql", path, query, "--format", "json").stdout) == [{"n": n} for n in range(50_000)]
+    assert json.loads(run("sql", path, query, "--format", "json").stdout) == [
+        {"n": n} for n in range(50_000)
+    ]
     for style, heading in (("csv", 1), ("table", 2)):
         lines = run("sql", path, query, "--format", style).stdout.splitlines()
         assert list(map(int, lines[heading:])) == list(range(50_000))
 
 
 def test_names_cannot_inject(run, write):
-    described = [event("M", kind, args={"name": HOSTILE[0]}) for kind in ("process_name", "thread_name")]
+    described = [
+        event("M", kind, args={"name": HOSTILE[0]}) for kind in ("process_name", "thread_name")
+    ]
     counters = [event("C", name, args={name: 1}) for name in HOSTILE]
     path = write([*(span(name, 1, 1) for name in HOSTILE), *described, *counters], "\x1b[2J.json")
     names = "SELECT name FROM spans"
-    for command in (["summary", path, "--top", 20], ["sql", path, names], ["sql", path, "SELECT name::INT FROM spans"]):
+    for command in (
+        ["summary", path, "--top", 20],
+        ["sql", path, names],
+        ["sql", path, "SELECT name::INT FROM spans"],
+    ):
         for style in ("table", "json", "csv"):
             done = run(*command, "--format", style, text=False)
             assert not set((done.stdout + done.stderr).decode()) & set("\x1b\x07\x9b\r\u202e")
             if style == "csv":
-                cells = [cell for row in csv.reader(io.StringIO(done.stdout.decode())) for cell in row]
+                cells = [
+                    cell for row in csv.reader(io.StringIO(done.stdout.decode())) for cell in row
+                ]
                 assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in cells)
-    assert [row["name"] for row in json.loads(run("sql", path, names, "--format", "json").stdout)] == HOSTILE
-    assert {row["name"] for row in spanloom.open(path).summary(20)["by_total"].to_pylist()} == set(HOSTILE)
+    assert [
+        row["name"] for row in json.loads(run("sql", path, names, "--format", "json").stdout)
+    ] == HOSTILE
+    assert {row["name"] for row in spanloom.open(path).summary(20)["by_total"].to_pylist()} == set(
+        HOSTILE
+    )
     assert run("sql", path, "SELECT -1 AS a, '-1' AS b", "--format", "csv").stdout == "a,b\n-1,-1\n"
 
 
@@ -161,7 +212,9 @@ def test_bad_input_gets_one_line(run, write, arguments, message):
     assert set(os.listdir()) - {"cache"} == {"notes.txt", "a.json", "taken.loom"}
 
 
-@pytest.mark.parametrize("arguments", [["sql", "a"], ["record"], ["convert", "a", "-o", "b.txt"], ["nope"]])
+@pytest.mark.parametrize(
+    "arguments", [["sql", "a"], ["record"], ["convert", "a", "-o", "b.txt"], ["nope"]]
+)
 def test_wrong_usage_exits_with_2(run, arguments):
     assert run(*arguments).returncode == 2
 
@@ -177,7 +230,9 @@ def test_a_closed_output_is_no_error_to_report(write):
 def test_progress_shows_on_a_terminal_only(is_terminal):
     ours, theirs = pty.openpty() if is_terminal else os.pipe()
     command = [SPANLOOM, "sql", "-", "SELECT 1"]
-    with subprocess.Popen(command, stdin=-1, stdout=-1, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as reading:
+    with subprocess.Popen(
+        command, stdin=-1, stdout=-1, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    ) as reading:
         reading.stdin.write(b"[" + b" " * 200_000)  # more than a pipe holds, so reading has begun
         time.sleep(1.5)
         reading.communicate(b"]")

@@ -20,9 +20,13 @@ def test_counts_and_totals_are_exact(corpus):
         trace, phases = spanloom.open(path), expected["events_by_phase"]
         assert rows(
             trace,
-            "SELECT count(*), sum(duration_ns), min(start_ns), max(start_ns + duration_ns) FROM spans",
+            "SELECT count(*), sum(duration_ns), min(start_ns), "
+            "max(start_ns + duration_ns) FROM spans",
         ) == [
-            (phases["X"], *(expected[f"x_{key}_ns"] for key in ("total", "first_start", "last_end")))
+            (
+                phases["X"],
+                *(expected[f"x_{key}_ns"] for key in ("total", "first_start", "last_end")),
+            )
         ], path
         assert rows(trace, "SELECT count(*) FROM marks") == [(phases.get("i", 0),)]
         assert rows(trace, "SELECT count(*) FROM samples") == [(phases.get("C", 0),)]

@@ -17,7 +17,9 @@ TREE = """SELECT s.name, p.name FROM spans s LEFT JOIN spans p ON s.parent_id = 
 
 
 def test_import_loads_only_the_probe():
-    source = "import sys; known = set(sys.modules); import spanloom; print(*set(sys.modules) - known)"
+    source = (
+        "import sys; known = set(sys.modules); import spanloom; print(*set(sys.modules) - known)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", source], text=True).split()
     assert {name for name in loaded if "cython" not in name} == {
         "spanloom",
@@ -67,11 +69,16 @@ def test_spans_marks_and_counters(record):
     """)
     assert rows(trace, TREE) == [("step", None), ("完", "step"), ("404", "step")]
     assert rows(trace, "SELECT args FROM spans WHERE depth = 0") == [('{"batch":3,"name":"x"}',)]
-    assert rows(trace, "SELECT name, unit, value FROM samples") == [("queue", "", 7), ("memory", "MB", -0.5)]
+    assert rows(trace, "SELECT name, unit, value FROM samples") == [
+        ("queue", "", 7),
+        ("memory", "MB", -0.5),
+    ]
     ((start, duration),) = rows(trace, "SELECT start_ns, duration_ns FROM spans WHERE name = '完'")
     clock = json.loads(rows(trace, "SELECT args FROM marks")[0][0])
     assert clock["before"] <= start < start + 20_000_000 <= start + duration <= clock["after"]
-    assert rows(trace, "SELECT process, thread, kind FROM tracks") == [("program.py", "MainThread", "thread")]
+    assert rows(trace, "SELECT process, thread, kind FROM tracks") == [
+        ("program.py", "MainThread", "thread")
+    ]
     assert notices(trace) == {}
 
 
@@ -83,7 +90,8 @@ def test_any_name_or_argument_is_recorded_without_failing(record):
             shape, dtype = (2, 3), "f32"
         loop = []
         loop.append(loop)
-        spanloom.mark("a\0\udc80", nan=float("nan"), loop=loop, keys={(1, 2): {3}}, text='"\n\udc80',
+        spanloom.mark("a\0\udc80", nan=float("nan"), loop=loop, keys={(1, 2): {3}},
+                      text='"\n\udc80',
                       none=None, yes=True, tensor=Tensor(), hostile=Hostile(), huge=10**5000)
         spanloom.mark("n" * 5_000_000, kept=1)
         spanloom.mark("big", text="x" * 5_000_000)
@@ -139,7 +147,8 @@ def test_decorators_cover_the_run_not_the_creation(record):
         async def main(made):
             await made
             items = stream()
-            assert [await anext(items), await items.asend("sent"), await items.athrow(KeyError())] == [1, 2, 3]
+            assert [await anext(items), await items.asend("sent")] == [1, 2]
+            assert await items.athrow(KeyError()) == 3
             await items.aclose()
 
         Model().recurse(1)
@@ -180,7 +189,9 @@ def test_threads_lose_nothing_when_the_ring_fills_many_times(record):
     query = """SELECT thread, rtrim(name, '.'), depth, count(*), count(DISTINCT args)
                FROM spans JOIN tracks USING (track_id) GROUP BY ALL ORDER BY ALL"""
     assert rows(trace, query) == [
-        row for t in ("t0", "t1", "t2", "t3") for row in ((t, "shared", 0, 50_000, 1), (t, t, 1, 50_000, 50_000))
+        row
+        for t in ("t0", "t1", "t2", "t3")
+        for row in ((t, "shared", 0, 50_000, 1), (t, t, 1, 50_000, 50_000))
     ]
     assert notices(trace) == {}
 
@@ -193,7 +204,9 @@ def test_short_threads_do_not_share_a_track(record):
             thread.start()
             thread.join()
     """)
-    assert rows(trace, "SELECT count(*) FROM marks JOIN tracks USING (track_id) WHERE name = thread") == [(20,)]
+    assert rows(
+        trace, "SELECT count(*) FROM marks JOIN tracks USING (track_id) WHERE name = thread"
+    ) == [(20,)]
 
 
 def test_each_asyncio_task_has_its_own_track(record):
@@ -205,13 +218,24 @@ def test_each_asyncio_task_has_its_own_track(record):
                 with spanloom.span("in " + name):
                     await asyncio.sleep(pause)
         async def main():
-            await asyncio.gather(*(asyncio.create_task(work(n, p), name=n) for n, p in (("a", 0.02), ("b", 0.001))))
+            pauses = {"a": 0.02, "b": 0.001}
+            await asyncio.gather(*(asyncio.create_task(work(n, pauses[n]), name=n) for n in "ab"))
         with spanloom.span("loop"):
             asyncio.run(main())
             spanloom.mark("after")
     """)
-    assert sorted(rows(trace, TREE)) == [("a", None), ("b", None), ("in a", "a"), ("in b", "b"), ("loop", None)]
-    assert rows(trace, "SELECT thread, kind FROM tracks") == [("MainThread", "thread"), ("a", "task"), ("b", "task")]
+    assert sorted(rows(trace, TREE)) == [
+        ("a", None),
+        ("b", None),
+        ("in a", "a"),
+        ("in b", "b"),
+        ("loop", None),
+    ]
+    assert rows(trace, "SELECT thread, kind FROM tracks") == [
+        ("MainThread", "thread"),
+        ("a", "task"),
+        ("b", "task"),
+    ]
     assert rows(trace, "SELECT track_id FROM marks") == [(0,)]
 
 
@@ -237,7 +261,8 @@ def test_forks_and_subprocesses_land_in_one_trace(record):
             source = "import spanloom\\nwith spanloom.span('ranked'): pass"
             subprocess.run([sys.executable, "-c", source], env=os.environ | {"RANK": "5"})
     """)
-    query = "SELECT name, process, rank, depth FROM spans JOIN tracks USING (track_id) ORDER BY start_ns"
+    query = """SELECT name, process, rank, depth FROM spans JOIN tracks USING (track_id)
+               ORDER BY start_ns"""
     assert rows(trace, query) == [
         ("parent", "program.py", None, 0),
         ("forked", "program.py", None, 0),
@@ -266,5 +291,8 @@ def test_signal_handlers_can_record(record):
     ((handled,),) = rows(trace, "SELECT value FROM samples")
     found = notices(trace)
     kept = handled - found.pop("dropped_event", 0)
-    assert rows(trace, "SELECT count(*) FROM spans GROUP BY name ORDER BY name") == [(kept,), (200_000,)]
+    assert rows(trace, "SELECT count(*) FROM spans GROUP BY name ORDER BY name") == [
+        (kept,),
+        (200_000,),
+    ]
     assert found == {}

@@ -1,4 +1,4 @@
-"""`spanloom record` and `spanloom.record`: the program must not notice, and the trace survives it."""
+"""`spanloom record` and `spanloom.record`, with real processes and signals."""
 
 import os
 import pty
@@ -28,7 +28,9 @@ COUNTS_SIGNALS = """
 
 
 def recording(command, **options):
-    return subprocess.Popen([SPANLOOM, "record", "-o", "run.loom", *command], stdout=-1, text=True, **options)
+    return subprocess.Popen(
+        [SPANLOOM, "record", "-o", "run.loom", *command], stdout=-1, text=True, **options
+    )
 
 
 def test_streams_files_and_status_pass_through(run):
@@ -59,13 +61,20 @@ def test_nothing_is_overwritten(run, make):
 
 def test_a_missing_program_leaves_no_trace(run):
     done = run("record", "-o", "run.loom", "no-such-program")
-    assert (done.returncode, done.stderr) == (1, "spanloom: no-such-program: No such file or directory\n")
+    assert (done.returncode, done.stderr) == (
+        1,
+        "spanloom: no-such-program: No such file or directory\n",
+    )
     assert os.listdir() == []
 
 
 @pytest.mark.parametrize(
     ("death", "status"),
-    [("os.kill(os.getpid(), 9)", 137), ("os._exit(3)", 3), ("import ctypes; ctypes.string_at(0)", 139)],
+    [
+        ("os.kill(os.getpid(), 9)", 137),
+        ("os._exit(3)", 3),
+        ("import ctypes; ctypes.string_at(0)", 139),
+    ],
 )
 def test_the_rings_outlive_the_program(record, death, status):
     trace = record(
@@ -93,7 +102,9 @@ def test_a_signal_reaches_the_program_once(program, send, number):
         assert recorder.stdout.readline() == "ready\n"
         send(recorder.pid, number)
     assert recorder.returncode == 41
-    assert rows(spanloom.open("run.loom"), "SELECT name, unfinished FROM spans") == [("waiting", False)]
+    assert rows(spanloom.open("run.loom"), "SELECT name, unfinished FROM spans") == [
+        ("waiting", False)
+    ]
 
 
 def test_ctrl_c_on_a_terminal_reaches_the_program_once(program):
@@ -158,8 +169,17 @@ def test_a_process_with_no_room_for_a_ring_runs_on_and_is_counted(record):
 
 
 def test_a_program_runs_on_when_the_trace_cannot_be_written(run, program):
-    command = program("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))\n" + "if 1:" + FLOODS)
-    done = run("record", "-o", "run.loom", *command, input="\n", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500, -1)))
+    command = program(
+        "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))\n" + "if 1:" + FLOODS
+    )
+    done = run(
+        "record",
+        "-o",
+        "run.loom",
+        *command,
+        input="\n",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500, -1)),
+    )
     assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "survived")
     assert done.stderr == "spanloom: run.loom: File too large; no trace was written\n"
 
@@ -184,10 +204,16 @@ def test_recording_from_inside_a_program():
     for name in ("first.loom", "second.loom"):
         with spanloom.span("outside"), spanloom.record(name), spanloom.span(name):
             subprocess.run(child, check=True)
-            with pytest.raises(spanloom.TraceError, match="already"), spanloom.record("nested.loom"):
+            with (
+                pytest.raises(spanloom.TraceError, match="already"),
+                spanloom.record("nested.loom"),
+            ):
                 pass
         trace = spanloom.open(name)
-        assert rows(trace, "SELECT name FROM spans UNION ALL SELECT name FROM marks") == [(name,), ("child",)]
+        assert rows(trace, "SELECT name FROM spans UNION ALL SELECT name FROM marks") == [
+            (name,),
+            ("child",),
+        ]
         assert notices(trace) == {}
     with pytest.raises(spanloom.TraceError, match="already exists"), spanloom.record("first.loom"):
         pass
@@ -201,4 +227,6 @@ def test_a_program_killed_while_it_records_itself_leaves_its_trace(program):
     """
     assert subprocess.run(program(source)).returncode == -9
     wait_for(Path("run.loom/manifest.json").exists)
-    assert rows(spanloom.open("run.loom"), "SELECT name, unfinished FROM spans") == [("dying", True)]
+    assert rows(spanloom.open("run.loom"), "SELECT name, unfinished FROM spans") == [
+        ("dying", True)
+    ]

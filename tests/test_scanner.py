@@ -12,7 +12,13 @@ from spanloom.formats.chrome import _scan
 from spanloom.formats.chrome._event import PADDING
 
 texts = st.text(st.sampled_from('ab"\\/{}[],: \n\t\0é完😀\x7f'), max_size=12) | st.text(max_size=40)
-scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | texts
+scalars = (
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | texts
+)
 look_alikes = st.just([span("inner", 1, 2), span("inner", 3, 4)])
 values = st.recursive(
     scalars | look_alikes,
@@ -62,14 +68,22 @@ def test_valid_files_read_as_json_does(text, block_bytes):
 
 @settings(max_examples=5)
 @given(documents(3))
-@example(json.dumps([span("a😀", 1, 2, args={"x": [span("b", 1, 2), span("c", 1, 2), True]})] * 3).encode())
+@example(
+    json.dumps(
+        [span("a😀", 1, 2, args={"x": [span("b", 1, 2), span("c", 1, 2), True]})] * 3
+    ).encode()
+)
 def test_a_block_can_end_at_any_byte(text):
     for block_bytes in range(1, len(text) + 2):
         check(text, block_bytes)
 
 
 @settings(max_examples=600)
-@given(st.from_regex(r"-?(0|[1-9][0-9]{0,19})(\.[05]{0,4}[0-9]{1,22})?([eE][-+]?[0-9]{1,2})?", fullmatch=True))
+@given(
+    st.from_regex(
+        r"-?(0|[1-9][0-9]{0,19})(\.[05]{0,4}[0-9]{1,22})?([eE][-+]?[0-9]{1,2})?", fullmatch=True
+    )
+)
 @example("0.0005")
 @example("0.0015")
 @example("0.00050000000000000000001")
@@ -87,7 +101,14 @@ def test_times_round_half_to_even_or_are_counted(written):
 
 
 @settings(max_examples=300)
-@given(st.lists(st.floats(allow_nan=False) | st.integers(-(10**20), 10**20) | st.decimals(-(10**9), 10**9, places=4), min_size=1))
+@given(
+    st.lists(
+        st.floats(allow_nan=False)
+        | st.integers(-(10**20), 10**20)
+        | st.decimals(-(10**9), 10**9, places=4),
+        min_size=1,
+    )
+)
 def test_counter_values_are_the_nearest_double(numbers):
     listed = ",".join(f'{{"ph":"C","ts":1,"args":{{"v":"{number}"}}}}' for number in numbers)
     found = [row["value"] for row in read(f"[{listed}]")[0]["samples"]]
@@ -105,7 +126,8 @@ def is_json(text):
 def test_the_fast_path_accepts_exactly_what_json_does():
     source, scanner = random.Random(1), _scan.Scanner()
     seed = '[-0.5e+3,10,{"k":true,"é完😀":null},"\\u00e9\\ud83d\\ude00\\n",[ ],{},false]'.encode()
-    alphabet = b'{}[]",:\\ \t\n\x0b0159.eE+-udD8ct\x00\x1f\x7f\x80\x8f\x90\xa0\xbf\xc0\xc2\xe0\xed\xf0\xf4\xf5'
+    alphabet = b'{}[]",:\\ \t\n\x0b0159.eE+-udD8ct\x00\x1f\x7f'
+    alphabet += b"\x80\x8f\x90\xa0\xbf\xc0\xc2\xe0\xed\xf0\xf4\xf5"
     accepted = 0
     for _ in range(60_000):
         value = bytearray(seed)

@@ -31,7 +31,11 @@ COLUMNS = {
 
 
 def many(count):
-    return b"[" + b",".join(b'{"ph":"X","name":"n%d","ts":%d,"dur":1}' % (i % 99, i) for i in range(count)) + b"]"
+    return (
+        b"["
+        + b",".join(b'{"ph":"X","name":"n%d","ts":%d,"dur":1}' % (i % 99, i) for i in range(count))
+        + b"]"
+    )
 
 
 def entries(cache):
@@ -69,7 +73,9 @@ def test_parts_are_plain_parquet_in_arrival_order(write, monkeypatch):
     parts = sorted(Path("out.loom").glob("spans-*"))
     assert len(parts) > 1
     assert pq.read_table(parts)["start_ns"].to_pylist() == list(range(0, 300_000_000, 1000))
-    assert rows(trace, "SELECT bool_and(span_id * 1000 = start_ns AND depth = 0) FROM spans") == [(True,)]
+    assert rows(trace, "SELECT bool_and(span_id * 1000 = start_ns AND depth = 0) FROM spans") == [
+        (True,)
+    ]
 
 
 def edit_manifest(change):
@@ -82,7 +88,10 @@ def edit_manifest(change):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda: edit_manifest(lambda m: m.update(format_version=2, sources=0)), "format version 2 .* upgrade"),
+        (
+            lambda: edit_manifest(lambda m: m.update(format_version=2, sources=0)),
+            "format version 2 .* upgrade",
+        ),
         (lambda: edit_manifest(lambda m: m["sources"][0].update(metadata="../secret")), "damaged"),
         (lambda: edit_manifest(lambda m: m.pop("sources")), "damaged"),
         (lambda: edit_manifest(lambda m: m.update(sources=[])), "damaged"),
@@ -142,7 +151,11 @@ def test_a_file_rewritten_in_place_is_never_read_stale(write):
 
 @pytest.mark.parametrize(("rewrites", "expected"), [(1, {}), (9, {"changed_while_read": 1})])
 def test_a_file_rewritten_while_it_is_read(write, monkeypatch, rewrites, expected):
-    path, durations, add = write([span("a", 0, 1)]), iter(range(2, 2 + rewrites)), writer.TraceWriter.add
+    path, durations, add = (
+        write([span("a", 0, 1)]),
+        iter(range(2, 2 + rewrites)),
+        writer.TraceWriter.add,
+    )
 
     def rewrite_then_add(self, batch):
         if batch.table == "spans" and (duration := next(durations, None)):
@@ -167,7 +180,9 @@ def test_processes_that_open_one_file_at_once_share_the_work(write, cache):
 def test_threads_can_share_a_trace(load):
     trace = load(many(1000))
     with ThreadPoolExecutor(4) as pool:
-        found = pool.map(lambda query: rows(trace, query), [TOTAL, TOTAL.replace("duration", "self")] * 4)
+        found = pool.map(
+            lambda query: rows(trace, query), [TOTAL, TOTAL.replace("duration", "self")] * 4
+        )
     assert list(found) == [[(1000, 1_000_000)]] * 8
 
 
@@ -180,7 +195,9 @@ def test_a_killed_conversion_leaves_nothing_wrong(write, run, tmp_path, argument
     assert not os.path.exists("out.loom")
     assert run(arguments[0], path, *arguments[1:]).returncode == 0
     assert not any(tmp_path.rglob("*.partial"))
-    assert rows(spanloom.open(path if arguments[0] == "sql" else "out.loom"), TOTAL) == [(3 * 10**6, 3 * 10**9)]
+    assert rows(spanloom.open(path if arguments[0] == "sql" else "out.loom"), TOTAL) == [
+        (3 * 10**6, 3 * 10**9)
+    ]
 
 
 def test_input_folders_are_never_written_to(write, tmp_path):
@@ -210,13 +227,14 @@ def test_the_cache_evicts_the_longest_unused_but_nothing_open(write, cache, monk
     assert bystander.exists()
 
 
-def test_a_cache_entry_that_lost_a_part_is_rebuilt(write, cache):
+@pytest.mark.parametrize("lost", ["spans*", "manifest.json", "nesting*", "overview", "lock", "*"])
+def test_a_cache_entry_that_lost_a_file_is_rebuilt(write, cache, lost):
     path = write(many(5))
     spanloom.open(path).summary()
-    for entry in entries(cache):
-        for file in (*entry.glob("spans*"), *entry.glob("nesting*"), *entry.glob("overview")):
-            file.unlink()
-    assert spanloom.open(path).summary()["by_self"].num_rows == 5
+    for file in list(cache.glob(f"*/{lost}")):
+        file.unlink()
+    trace = spanloom.open(path)
+    assert trace.summary()["by_self"].num_rows == trace.sql("FROM spans").num_rows == 5
 
 
 def test_a_pipe_leaves_nothing_in_the_cache(cache):
@@ -245,12 +263,19 @@ def test_a_failing_disk_gives_one_line_and_leaves_nothing(write, run, tmp_path, 
 def test_memory_does_not_grow_with_the_file():
     def peak_mb(pieces):
         command = [SPANLOOM, "convert", "-", "-o", f"{pieces}.loom"]
-        launcher = f"import resource, subprocess as s; s.run({command}); print(resource.getrusage(-1)[2])"
-        piece = as_bytes([span("a", i, 1, args={"text": "x" * 100}) for i in range(50_000)])[1:-1] + b","
+        launcher = (
+            f"import resource, subprocess as s; s.run({command}); print(resource.getrusage(-1)[2])"
+        )
+        piece = (
+            as_bytes([span("a", i, 1, args={"text": "x" * 100}) for i in range(50_000)])[1:-1]
+            + b","
+        )
         with subprocess.Popen([sys.executable, "-c", launcher], stdin=-1, stdout=-1) as converting:
             converting.stdin.writelines([b"[", *[piece] * pieces])
             peak = int(converting.communicate()[0]) / (2**20 if sys.platform == "darwin" else 2**10)
-        assert rows(spanloom.open(f"{pieces}.loom"), "SELECT count(*) FROM spans") == [(50_000 * pieces,)]
+        assert rows(spanloom.open(f"{pieces}.loom"), "SELECT count(*) FROM spans") == [
+            (50_000 * pieces,)
+        ]
         return peak
 
     assert peak_mb(200) < peak_mb(40) + 150

@@ -77,7 +77,8 @@ def _total_names(
             SELECT name, duration_ns, sum(times) OVER (
                 PARTITION BY name ORDER BY duration_ns ROWS UNBOUNDED PRECEDING) AS rank
             FROM durations)
-        SELECT name, count, total_ns, self_ns, ((2 * total_ns + count) // (2 * count))::BIGINT AS mean_ns,
+        SELECT name, count, total_ns, self_ns,
+               ((2 * total_ns + count) // (2 * count))::BIGINT AS mean_ns,
                min(duration_ns) FILTER (rank * 2 >= count) AS p50_ns,
                min(duration_ns) FILTER (rank * 100 >= count * 99) AS p99_ns
         FROM ranked JOIN top USING (name) GROUP BY ALL""")

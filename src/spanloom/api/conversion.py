@@ -12,7 +12,7 @@ from pathlib import Path
 
 from spanloom.formats import READERS_VERSION
 from spanloom.model import engine, progress
-from spanloom.model.errors import TraceError, naming
+from spanloom.model.errors import naming
 from spanloom.store import cache, folders, manifest
 
 Fill = Callable[[Path], None]
@@ -49,16 +49,11 @@ def _entry(file: io.FileIO, name: str, version: object) -> cache.Entry:
         if _version(file) != version:  # while we waited for another process
             raise _ChangedError
         file.seek(0)
-        _convert(file, name, folder, must_hold_still=True)
+        with engine.loading():
+            _convert(file, name, folder, must_hold_still=True)
 
     key = (os.path.realpath(name), version, READERS_VERSION, manifest.FORMAT_VERSION)
-    entry = cache.Entry(key, fill)
-    try:
-        manifest.read(entry.path)
-    except TraceError:  # a cleaner of old files took part of it
-        entry.discard()
-        return cache.Entry(key, fill)
-    return entry
+    return cache.Entry(key, fill)
 
 
 def _temporary(file: io.FileIO, name: str) -> cache.Entry:
@@ -97,9 +92,10 @@ def _convert(file: io.FileIO, name: str, folder: Path, *, must_hold_still: bool)
     version, notices = _version(file), Notices()
     (scratch := folder / "scratch").mkdir()
     with (
-        progress.task(f"Reading {os.path.basename(name)}", version and version[2]) as advance,
+        progress.task(
+            f"Reading {os.path.basename(name)}", version[2] if version else None
+        ) as advance,
         TraceWriter(folder) as writer,
-        engine.loading(),
     ):
         reader = ChromeReader(open_text(file, name, notices, advance), name, notices, scratch)
         for batch in reader.batches():

@@ -54,7 +54,9 @@ def record(output: str | None, command: tuple[str, ...]) -> None:
 
 @commands.command()
 @_trace_argument
-@click.option("--top", type=click.IntRange(1, 10**6), default=8, show_default=True, help="Rows per list.")
+@click.option(
+    "--top", type=click.IntRange(1, 10**6), default=8, show_default=True, help="Rows per list."
+)
 @_format_option
 def summary(trace: str, top: int, style: str) -> None:
     """Show where the time went, on one screen."""

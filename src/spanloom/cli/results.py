@@ -39,7 +39,9 @@ def json_array(columns: list[str], batches: Iterable[Sequence[Row]]) -> Iterator
     keys: list[str] = []
     for column in columns:  # a repeated key would hide a column
         repeats = (f"{column}_{number}" for number in range(1, len(columns) + 2))
-        keys.append(column if column not in keys else next(k for k in repeats if k not in columns + keys))
+        keys.append(
+            column if column not in keys else next(k for k in repeats if k not in columns + keys)
+        )
     opening = "["
     for rows in filter(None, batches):
         objects = [dict(zip(keys, row, strict=True)) for row in rows]
@@ -73,7 +75,9 @@ def _table(columns: list[str], batches: Iterator[list[Any]]) -> Iterator[str]:
         if any(isinstance(cell, int | float | Decimal) for cell in column)
     }
     cells = [[_cell(value) for value in row] for row in (columns, *first)]
-    layout = Layout(cells, numeric, shutil.get_terminal_size().columns if sys.stdout.isatty() else None)
+    layout = Layout(
+        cells, numeric, shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    )
     yield layout.lines(cells[:1]) + layout.rule() + layout.lines(cells[1:])
     for rows in batches:
         yield layout.lines([[_cell(value) for value in row] for row in rows])
@@ -82,7 +86,9 @@ def _table(columns: list[str], batches: Iterator[list[Any]]) -> Iterator[str]:
 class Layout:
     """Aligned columns. Rich's tables take a millisecond a row, too slow for query results."""
 
-    def __init__(self, rows: Sequence[Sequence[str]], numeric: Collection[int], limit: int | None) -> None:
+    def __init__(
+        self, rows: Sequence[Sequence[str]], numeric: Collection[int], limit: int | None
+    ) -> None:
         self._numeric, self._shortens = numeric, limit is not None
         self._widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
         texts = [index for index in range(len(self._widths)) if index not in numeric]
@@ -99,7 +105,9 @@ class Layout:
         return "  ".join("-" * width for width in self._widths) + "\n"
 
     def lines(self, rows: Iterable[Sequence[str]]) -> str:
-        return "".join("  ".join(map(self._fit, range(len(row)), row)).rstrip() + "\n" for row in rows)
+        return "".join(
+            "  ".join(map(self._fit, range(len(row)), row)).rstrip() + "\n" for row in rows
+        )
 
     def _fit(self, index: int, text: str) -> str:
         width = self._widths[index]

@@ -23,7 +23,9 @@ def print_summary(trace: Trace, top: int, style: str) -> None:
         )
         write(["{", ",\n".join(arrays), "}\n"])
     elif style == "csv":
-        columns = list(dict.fromkeys(name for table in tables.values() for name in table.column_names))
+        columns = list(
+            dict.fromkeys(name for table in tables.values() for name in table.column_names)
+        )
         lines = [[name, *map(row.get, columns)] for name, rows in sections.items() for row in rows]
         write([csv_text([["section", *columns], *lines])])
     else:
@@ -45,7 +47,8 @@ def _screen(trace: Trace, sections: dict[str, Rows]) -> Iterator[str]:
         for kind in ("tracks", "spans", "unfinished", "marks", "samples")
         if overview[kind] or kind == "spans"
     ]
-    yield f"{for_terminal(trace.name)}: duration {duration(overview['duration_ns'])}, {', '.join(counts)}\n"
+    lasted = duration(overview["duration_ns"])
+    yield f"{for_terminal(trace.name)}: duration {lasted}, {', '.join(counts)}\n"
     if (job := trace.job) and job["exit_status"] is not None:
         command = for_terminal(shlex.join(map(str, job["command"])))
         yield f"{command[:200]}: exit status {for_terminal(str(job['exit_status']))}\n"

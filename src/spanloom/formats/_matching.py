@@ -45,17 +45,29 @@ class Matcher:
         self.by_track, self.by_tree, self.free_lanes, self.lane_counts = {}, {}, {}, {}
 
     def match(
-        self, times: pa.Array, edges: pa.Array, kinds: pa.Array, tracks: pa.Array, categories: pa.Array
+        self,
+        times: pa.Array,
+        edges: pa.Array,
+        kinds: pa.Array,
+        tracks: pa.Array,
+        categories: pa.Array,
     ) -> list[pa.Array]:
         """The pairs that these edges complete: begin, end, duration and track."""
-        time, edge, kind, track = integers(times), integers(edges), integers(kinds), integers(tracks)
+        time, edge, kind, track = (
+            integers(times),
+            integers(edges),
+            integers(kinds),
+            integers(tracks),
+        )
         names: list = categories.to_pylist() if categories.null_count < len(categories) else []
         row: cython.Py_ssize_t
         stack: Stack
         for row in range(len(times)):
             is_end: cython.bint = kind[row] & 1
             if kind[row] > 1:
-                self.match_async(kind[row] >> 1, is_end, track[row], names[row], edge[row], time[row])
+                self.match_async(
+                    kind[row] >> 1, is_end, track[row], names[row], edge[row], time[row]
+                )
                 continue
             stack = self.by_track.get(track[row])
             if stack is None:

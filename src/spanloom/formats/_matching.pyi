@@ -7,6 +7,11 @@ class Matcher:
     unfinished: int
     def __init__(self, lanes: Lanes) -> None: ...
     def match(
-        self, times: pa.Array, edges: pa.Array, kinds: pa.Array, tracks: pa.Array, categories: pa.Array
+        self,
+        times: pa.Array,
+        edges: pa.Array,
+        kinds: pa.Array,
+        tracks: pa.Array,
+        categories: pa.Array,
     ) -> list[pa.Array]: ...
     def finish(self) -> list[pa.Array]: ...

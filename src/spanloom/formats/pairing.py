@@ -33,7 +33,12 @@ EDGES = pa.schema(
 )
 _NUMBERED = EDGES.append(pa.field("edge", pa.int64(), nullable=False))
 _PAIRS = pa.schema(
-    [("begin", pa.int64()), ("end", pa.int64()), ("duration_ns", pa.int64()), ("track_id", pa.int32())]
+    [
+        ("begin", pa.int64()),
+        ("end", pa.int64()),
+        ("duration_ns", pa.int64()),
+        ("track_id", pa.int32()),
+    ]
 )
 
 

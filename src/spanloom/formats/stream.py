@@ -6,7 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from io import RawIOBase
-from typing import Protocol
+from typing import Protocol, cast
 
 from spanloom.model.errors import naming
 from spanloom.model.notices import Notices
@@ -86,7 +86,11 @@ class _Inflated:
     """Decompresses member after member. The libraries' file objects lose data at a cut."""
 
     def __init__(
-        self, packed: Stream, start: Callable[[], _Decompressor], error: type[Exception], notices: Notices
+        self,
+        packed: Stream,
+        start: Callable[[], _Decompressor],
+        error: type[Exception],
+        notices: Notices,
     ) -> None:
         self._packed, self._start, self._error, self._notices = packed, start, error, notices
         self._member = start()
@@ -153,7 +157,8 @@ def open_text(
         def member() -> _Decompressor:
             return igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
 
-        stream = Stream(_Inflated(stream, member, igzip_lib.IsalError, notices))
+        error = cast(type[Exception], igzip_lib.IsalError)  # its stub calls it an instance
+        stream = Stream(_Inflated(stream, member, error, notices))
     elif magic in _ZSTD or (magic and _ZSTD[0].startswith(magic)):
         if sys.version_info >= (3, 14):
             from compression import zstd

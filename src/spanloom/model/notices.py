@@ -6,7 +6,7 @@ from spanloom.model.schema import Batch
 
 MESSAGES = {
     "cut_off": "the file ends early; every whole event before the cut was kept",
-    "damaged_compression": "the compressed data is damaged; events from just before the damage on are lost",
+    "damaged_compression": "the compressed data is damaged, and was read only to near the damage",
     "repaired_event": "events were not valid JSON and were repaired",
     "repaired_separator": "commas between events were spare or missing",
     "repaired_metadata": "the text around the events was not valid JSON and was repaired",

@@ -13,7 +13,9 @@ LABEL = pa.dictionary(pa.int32(), pa.string())
 
 
 def _schema(optional: str = "", **columns: pa.DataType) -> pa.Schema:
-    return pa.schema(pa.field(name, kind, name in optional.split()) for name, kind in columns.items())
+    return pa.schema(
+        pa.field(name, kind, name in optional.split()) for name, kind in columns.items()
+    )
 
 
 _TEXT, _INT32, _INT64 = pa.string(), pa.int32(), pa.int64()

@@ -7,13 +7,28 @@ a signal handler can come between. The module does not declare itself safe witho
 import os
 
 import cython
-from cython.cimports.cpython.buffer import Py_buffer, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from cython.cimports.cpython.buffer import (
+    Py_buffer,
+    PyBUF_WRITABLE,
+    PyBuffer_Release,
+    PyObject_GetBuffer,
+)
 from cython.cimports.cpython.exc import PyErr_CheckSignals
+from cython.cimports.cpython.object import PyObject
 from cython.cimports.libc.stdint import int64_t, uint8_t, uint32_t, uint64_t
 from cython.cimports.libc.string import memcpy
 from cython.cimports.posix.time import CLOCK_MONOTONIC, clock_gettime, timespec
 from cython.cimports.posix.unistd import usleep
-from cython.cimports.spanloom.probe._probe import PyThreadState_Get, PyUnicode_AsUTF8AndSize
+from cython.cimports.spanloom.probe._probe import (
+    METH_FASTCALL,
+    METH_KEYWORDS,
+    PyCFunction,
+    PyCFunction_NewEx,
+    PyMethodDef,
+    PyObject_Vectorcall,
+    PyThreadState_Get,
+    PyUnicode_AsUTF8AndSize,
+)
 from cython.cimports.spanloom.probe.ring import (
     ACQUIRE,
     BEGIN,
@@ -34,7 +49,8 @@ VARIABLE = "SPANLOOM_RINGS"
 
 is_on = cython.declare(cython.bint, False)
 ring = cython.declare(object, None)
-encode_arguments = cython.declare(object, None)
+quote = cython.declare(object, None)
+encode_value = cython.declare(object, None)
 create_ring = cython.declare(object, None)
 attaching = cython.declare(set, set())
 dropped = cython.declare(uint64_t, 0)
@@ -53,13 +69,14 @@ track_context = cython.declare(uint64_t, 0)
 
 def restart() -> None:
     """Leave the ring, and look again for a recorder: after a fork, or as recording toggles."""
-    global is_on, encode_arguments, create_ring
+    global is_on, quote, encode_value, create_ring
     stop()
     if VARIABLE in os.environ:
         # Not left for the first event, which may come from a signal handler or during a fork.
         from spanloom.probe import arguments, attachment
 
-        is_on, encode_arguments, create_ring = True, arguments.encode, attachment.Ring.create
+        quote, encode_value = arguments.quote, arguments.encode
+        is_on, create_ring = True, attachment.Ring.create
 
 
 @cython.cfunc
@@ -169,7 +186,9 @@ def record_at(position: uint64_t) -> cython.pointer[Record]:
 
 
 @cython.cfunc
-def write(kind: uint32_t, on_track: uint32_t, name: str | None, text: str | None, value: uint64_t) -> int64_t:
+def write(
+    kind: uint32_t, on_track: uint32_t, name: str | None, text: str | None, value: uint64_t
+) -> int64_t:
     """Returns the record's position, or -2 if nothing is recording any more."""
     global head, last_ns
     name_size: cython.Py_ssize_t = 0
@@ -218,7 +237,19 @@ def emit(kind: uint32_t, name: object, text: str | None, value: uint64_t) -> int
 
 @cython.cfunc
 def as_json(args: dict | None) -> str | None:
-    return encode_arguments(args) if args else None
+    if not args:
+        return None
+    pieces: list = []
+    for key, value in args.items():
+        if type(value) is str:
+            text = quote(value)
+        elif type(value) is int and -(2**62) < value < 2**62:
+            text = repr(value)
+        else:
+            text = encode_value(value)
+        pieces += "," if pieces else "{", quote(key), ":", text
+    pieces.append("}")
+    return "".join(pieces)
 
 
 @cython.final
@@ -296,17 +327,38 @@ def named(name: object, args: dict | None) -> Span:
     return made
 
 
-def span(name: object = None, /, **args: object) -> object:
-    """Time a `with` block, or each run of the function that this decorates.
-
-    Keyword arguments are stored with the span. A decorator's name defaults to the function's.
-    """
-    if type(name) is not str:
-        if name is None:
-            name = args.pop("name", None)
-        elif callable(name) or isinstance(name, (classmethod, staticmethod)):
-            return named(None, args)(name)
+def any_span(name: object = None, /, **args: object) -> object:
+    if name is None:
+        name = args.pop("name", None)
+    elif callable(name) or isinstance(name, (classmethod, staticmethod)):
+        return named(None, args)(name)
     return named(name, args)
+
+
+@cython.cfunc
+def call_span(
+    module: cython.pointer[PyObject],
+    values: cython.pointer[cython.pointer[PyObject]],
+    count: cython.Py_ssize_t,
+    keywords: cython.pointer[PyObject],
+) -> object:
+    """Spares a plain `span("name")` the dictionary that `**args` always makes."""
+    if count == 1 and keywords == cython.NULL and type(cython.cast(object, values[0])) is str:
+        return named(cython.cast(object, values[0]), None)
+    return PyObject_Vectorcall(any_span, values, count, keywords)
+
+
+span_definition = cython.declare(PyMethodDef)
+span_definition.ml_name = b"span"
+span_definition.ml_meth = cython.cast(PyCFunction, call_span)
+span_definition.ml_flags = METH_FASTCALL | METH_KEYWORDS
+span_definition.ml_doc = b"""span(name=None, /, **args)
+--
+
+Time a `with` block, or each run of the function that this decorates.
+
+Keyword arguments are stored with the span. A decorator's name defaults to the function's."""
+span = PyCFunction_NewEx(cython.address(span_definition), cython.NULL, __name__)
 
 
 def mark(name: object, /, **args: object) -> None:

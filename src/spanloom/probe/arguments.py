@@ -1,4 +1,4 @@
-"""Any keyword arguments as JSON. Whatever they hold, the program must not fail for it."""
+"""Any argument as JSON. Whatever it is, the program must not fail for it."""
 
 import json
 import math
@@ -6,24 +6,20 @@ import numbers
 import reprlib
 from json.encoder import encode_basestring
 
+quote = encode_basestring
+
 _DEEPEST = 32
 _short = reprlib.Repr()
 _short.maxother = _short.maxstring = 200
 
 
-def encode(args: dict[str, object]) -> str:
-    return "{" + ",".join([f"{encode_basestring(key)}:{_value(args[key])}" for key in args]) + "}"
-
-
-def _value(value: object) -> str:
-    if type(value) is str:
-        return encode_basestring(value)
+def encode(value: object) -> str:
     try:
-        if type(value) is int or (type(value) is float and math.isfinite(value)):
+        if type(value) is float and math.isfinite(value):
             return repr(value)
         return json.dumps(_plain(value, ()), ensure_ascii=False, separators=(",", ":"))
     except Exception:
-        return encode_basestring(f"<{type(value).__name__}>")
+        return quote(f"<{type(value).__name__}>")
 
 
 def _plain(value: object, within: tuple[int, ...]) -> object:
@@ -39,6 +35,8 @@ def _plain(value: object, within: tuple[int, ...]) -> object:
         return {str(key): _plain(item, (*within, id(value))) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [_plain(item, (*within, id(value))) for item in value]
-    if hasattr(value, "shape") and hasattr(value, "dtype"):  # printing a tensor waits for its device
+    if hasattr(value, "shape") and hasattr(
+        value, "dtype"
+    ):  # printing a tensor waits for its device
         return f"{type(value).__name__}(shape={tuple(value.shape)}, dtype={value.dtype})"
     return _short.repr(value)

@@ -10,7 +10,10 @@ Args = dict[str, object]
 
 
 def decorate(
-    function: Any, name: object, args: Args, named: Callable[[object, Args], AbstractContextManager[Any]]
+    function: Any,
+    name: object,
+    args: Args,
+    named: Callable[[object, Args], AbstractContextManager[Any]],
 ) -> Any:
     if isinstance(function, classmethod | staticmethod):
         return type(function)(decorate(function.__func__, name, args, named))

@@ -50,7 +50,9 @@ def size_of(record: cython.pointer[Record]) -> uint64_t:
 
 
 @cython.cfunc
-def add_row(table: Events, record: cython.pointer[Record], track_id: int64_t) -> cython.pointer[int64_t]:
+def add_row(
+    table: Events, record: cython.pointer[Record], track_id: int64_t
+) -> cython.pointer[int64_t]:
     name: Slice = Slice(cython.cast(Bytes, record + 1), record.name_size)
     text: Slice = Slice(name.start + name.size, record.text_size)
     if record.kind == SAMPLE:
@@ -126,7 +128,11 @@ class RingReader:
         count = len(self.open_spans)
         for position in sorted(self.open_spans):
             kept: bytes = self.open_spans.pop(position)
-            self.add_span(cython.cast(cython.pointer[Record], cython.cast(cython.p_char, kept)), ABSENT, tables)
+            self.add_span(
+                cython.cast(cython.pointer[Record], cython.cast(cython.p_char, kept)),
+                ABSENT,
+                tables,
+            )
         return count
 
     @cython.cfunc
@@ -175,7 +181,9 @@ class RingReader:
         return 0
 
     @cython.cfunc
-    def add_span(self, begin: cython.pointer[Record], end_ns: int64_t, tables: Tables) -> cython.int:
+    def add_span(
+        self, begin: cython.pointer[Record], end_ns: int64_t, tables: Tables
+    ) -> cython.int:
         row = add_row(tables.spans, begin, self.track_id(begin))
         row[FIRST] = end_ns - begin.time_ns if end_ns >= begin.time_ns else ABSENT
         row[SECOND] = ABSENT

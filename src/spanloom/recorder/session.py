@@ -45,7 +45,9 @@ class Session:
                 raise folders.already_exists(path) from None
         self._path, self._location = path, path.absolute()
         has_shared_memory = os.access(_SHARED_MEMORY, os.W_OK)
-        self.rings = Path(tempfile.mkdtemp(prefix="spanloom-", dir=_SHARED_MEMORY if has_shared_memory else None))
+        self.rings = Path(
+            tempfile.mkdtemp(prefix="spanloom-", dir=_SHARED_MEMORY if has_shared_memory else None)
+        )
         self._lock = (self.rings / attachment.RECORDER_LOCK).open("wb")
         fcntl.flock(self._lock, fcntl.LOCK_EX)
         self._readers: dict[str, RingReader] = {}

@@ -86,7 +86,9 @@ class Sweep:
         self.bucket_rows, self.buckets = bucket_rows, []
         self.stack, self.depths, self.tracks = Memory(), Depths(), Rows(3)
 
-    def add(self, tracks: pa.Array, starts: pa.Array, durations: pa.Array, span_ids: pa.Array) -> None:
+    def add(
+        self, tracks: pa.Array, starts: pa.Array, durations: pa.Array, span_ids: pa.Array
+    ) -> None:
         """An unfinished span has a negative duration here."""
         track, start = integers(tracks), integers(starts)
         duration, span_id = integers(durations), integers(span_ids)

@@ -12,6 +12,7 @@ from spanloom.model.errors import SpanloomError, TraceError
 from spanloom.store import folders
 
 _DEFAULT_MB = 10_240
+_CONTENTS = "contents"
 _OURS = re.compile(r"[0-9a-f]{32}\.entry|(?P<draft>\.[0-9a-f]{32}\.entry\.partial)")
 
 
@@ -30,10 +31,19 @@ class Entry:
         digest = hashlib.blake2b(repr(key).encode(), digest_size=16).hexdigest()
         self.path = root() / f"{digest}.entry"
         limit, is_new = _limit(), False
+
+        def fill_and_list(folder: Path) -> None:
+            fill(folder)
+            (folder / _CONTENTS).write_text(_listing(folder))
+
         try:
+            if self.path.exists() and not _is_whole(
+                self.path
+            ):  # a cleaner of old files took part of it
+                _remove(self.path)
             while not (held := folders.lock(self.path, shared=True)):
                 self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
-                is_new |= folders.build(self.path, fill)
+                is_new |= folders.build(self.path, fill_and_list)
             os.utime(self.path)
         except OSError as error:
             raise TraceError(
@@ -50,6 +60,18 @@ class Entry:
     def discard(self) -> None:
         self.close()
         _remove(self.path)
+
+
+def _listing(folder: Path) -> str:
+    files = (file for file in folder.iterdir() if file.name not in (folders.LOCK, _CONTENTS))
+    return "\n".join(sorted(f"{file.name} {file.stat().st_size}" for file in files))
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        return (folder / _CONTENTS).read_text() == _listing(folder)
+    except FileNotFoundError:
+        return False
 
 
 def _limit() -> float:

@@ -29,7 +29,8 @@ _JOIN = """
                lag(CASE WHEN role < 2 THEN track_id END IGNORE NULLS) OVER flow AS source_track,
                lag(CASE WHEN role < 2 THEN time_ns END IGNORE NULLS) OVER flow AS source_ns
         FROM keyed
-        WINDOW flow AS (PARTITION BY category, flow_id ORDER BY order_ns NULLS FIRST, role, track_id))
+        WINDOW flow AS (PARTITION BY category, flow_id
+                        ORDER BY order_ns NULLS FIRST, role, track_id))
     SELECT flow_id, name, category,
            if(role = 0, track_id, source_track) AS from_track,
            if(role = 0, time_ns, source_ns) AS from_ns,
@@ -42,5 +43,7 @@ _JOIN = """
 def derive(ends: str, folder: Path) -> None:
     target = folder / "flows.parquet"
     with engine.connect(folder / "spill") as database:
-        database.execute(f"COPY ({_JOIN.format(ends=ends)}) TO {engine.literal(target)} (CODEC zstd)")
+        database.execute(
+            f"COPY ({_JOIN.format(ends=ends)}) TO {engine.literal(target)} (CODEC zstd)"
+        )
     folders.sync(target)

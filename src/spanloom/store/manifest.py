@@ -93,4 +93,6 @@ def _check(folder: Path, manifest: Any) -> None:
         for part in parts(manifest, table):
             with naming(path := folder / part["file"]):
                 if (size := path.stat().st_size) != part["bytes"]:
-                    raise TraceError(f"{path}: has {size} bytes, not {part['bytes']}; copy it again")
+                    raise TraceError(
+                        f"{path}: has {size} bytes, not {part['bytes']}; copy it again"
+                    )

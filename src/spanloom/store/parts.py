@@ -13,7 +13,9 @@ def write_part(path: Path, table: pa.Table) -> Part:
     """Returns once the file is on disk."""
     labels = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
     numbers = [field.name for field in table.schema if pa.types.is_integer(field.type)]
-    rising = [name for name in numbers if name.endswith(("start_ns", "time_ns", "_id", "correlation"))]
+    rising = [
+        name for name in numbers if name.endswith(("start_ns", "time_ns", "_id", "correlation"))
+    ]
     pq.write_table(
         table.unify_dictionaries(),
         path,

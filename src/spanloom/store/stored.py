@@ -1,13 +1,12 @@
 """An open `.loom`: its tables as SQL views, with what is derived built on first need."""
 
 import json
-import os
 import re
 import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,13 +36,10 @@ class StoredTrace:
         self._derived: dict[object, cache.Entry] = {}
         self._lock = threading.RLock()
         self._database: duckdb.DuckDBPyConnection | None = None
-        self._spill = Path(tempfile.gettempdir()) / f"spanloom-spill-{os.urandom(8).hex()}"
+        self._cleanups = ExitStack()
 
     def close(self, *, discard_derived: bool = False) -> None:
-        if self._database:
-            self._database.close()
-            self._database = None
-        shutil.rmtree(self._spill, ignore_errors=True)
+        self._cleanups.close()
         while self._derived:
             entry = self._derived.popitem()[1]
             entry.discard() if discard_derived else entry.close()
@@ -87,7 +83,10 @@ class StoredTrace:
     def query(self, text: str) -> Iterator[tuple["duckdb.DuckDBPyConnection", str]]:
         """Run a user's statements but the last, and give that with a cursor ready for it."""
         with self._lock:
-            self._database = self._database or engine.connect(self._spill, for_user=True)
+            if self._database is None:
+                spill = Path(tempfile.mkdtemp(prefix="spanloom-spill-"))
+                self._cleanups.callback(shutil.rmtree, spill, ignore_errors=True)
+                self._database = self._cleanups.enter_context(engine.connect(spill, for_user=True))
             cursor = self._database.cursor()
         with self._explained(QueryError), cursor:
             if not (statements := cursor.extract_statements(text)):
@@ -103,7 +102,8 @@ class StoredTrace:
         failing = f"error('{_NESTING}')"
         flow_columns = ", ".join(f"NULL::{kind} AS {name}" for name, kind in flows.COLUMNS.items())
         views = {
-            table: f"FROM {self.stored(table)}" for table in ("tracks", "marks", "samples", "notices")
+            table: f"FROM {self.stored(table)}"
+            for table in ("tracks", "marks", "samples", "notices")
         }
         views["spans"] = f"""{_SPANS}, {failing}::INTEGER AS depth, {failing}::BIGINT AS parent_id,
                              {failing}::BIGINT AS self_ns FROM {self.stored("spans")}"""

@@ -50,7 +50,11 @@ class TraceWriter:
                 self._writing.popleft().result()
 
     def finish(
-        self, name: str, format: str, metadata: Mapping[str, object], job: manifest.Job | None = None
+        self,
+        name: str,
+        format: str,
+        metadata: Mapping[str, object],
+        job: manifest.Job | None = None,
     ) -> None:
         for table in sorted(SCHEMAS, key=self._waiting_bytes.__getitem__, reverse=True):
             if self._waiting[table] or not self._parts[table]:

@@ -20,7 +20,9 @@ from cython.cimports.spanloom.model._columns import Bytes, Slice
 PADDING = PADDING_BYTES
 NESTING = MAX_NESTING
 
-KEYS = b"ph name cat pid tid ts dur id id2 scope bind_id flow_in flow_out args".split()  # as `Fields`
+KEYS = (
+    b"ph name cat pid tid ts dur id id2 scope bind_id flow_in flow_out args".split()
+)  # as `Fields`
 IGNORED = cython.declare(cython.int, len(KEYS))
 names = cython.declare(Slice[16])
 

@@ -101,7 +101,7 @@ class Scanner:
         if not 0 <= size <= len(data) - PADDING_BYTES or data[size] != 0:
             raise ValueError("the data must be followed by its padding")
         # A counter's arguments are copied twice: whole, then value by value.
-        self.parser.scratch = self.scratch.room(2 * size + PADDING_BYTES)
+        self.parser.scratch = self.scratch.room(2 * (size + PADDING_BYTES))
         return cython.cast(Bytes, cython.cast(cython.p_char, data))
 
     def scan(
@@ -273,7 +273,7 @@ class Scanner:
             self.tally.invalid_counter += 1
             return 0
         parser: cython.pointer[Parser] = cython.address(self.parser)
-        scratch: cython.pointer[uint8_t] = parser.out
+        scratch: cython.pointer[uint8_t] = parser.out + PADDING_BYTES
         instance: Slice = self.fields.id
         key = cython.declare(Slice)
         value = cython.declare(Slice)

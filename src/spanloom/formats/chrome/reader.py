@@ -22,7 +22,12 @@ class ChromeReader:
     """`metadata` is whole once `batches` has been exhausted."""
 
     def __init__(
-        self, stream: Stream, name: str, notices: Notices, scratch: Path, block_bytes: int = BLOCK_BYTES
+        self,
+        stream: Stream,
+        name: str,
+        notices: Notices,
+        scratch: Path,
+        block_bytes: int = BLOCK_BYTES,
     ) -> None:
         self._stream, self._notices = stream, notices
         self._document = Document(stream, name, notices)

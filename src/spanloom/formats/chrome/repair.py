@@ -84,7 +84,11 @@ def rewrite(text: bytes) -> tuple[bytes, int] | None:
 
 def _scalar(text: bytes, at: int, closer: bytes, *, is_field: bool) -> tuple[bytes, int] | None:
     if text.startswith(b'"', at):
-        if closer == b"}" and _KEY.match(text, at) and _ENDS_DAMAGED[closer].match(text, at) is None:
+        if (
+            closer == b"}"
+            and _KEY.match(text, at)
+            and _ENDS_DAMAGED[closer].match(text, at) is None
+        ):
             return b"null", at  # the value is missing, with its comma
         return _string(text, at + 1, closer, is_field=is_field)
     if quoted := _SINGLE_QUOTED.match(text, at):
@@ -104,7 +108,9 @@ def _string(text: bytes, start: int, closer: bytes, *, is_field: bool) -> tuple[
         return _quoted(text[start:end]), end + 1
     found = (is_field and _ENDS_FIELD.search(text, start)) or None
     arguments = _ARGS.search(text, start, found.start()) if found else None
-    if not (found := found if found and not arguments else _ENDS_DAMAGED[closer].search(text, start)):
+    if not (
+        found := found if found and not arguments else _ENDS_DAMAGED[closer].search(text, start)
+    ):
         return None
     return _quoted(text[start : found.start()]), found.end()
 

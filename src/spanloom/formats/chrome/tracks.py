@@ -43,7 +43,11 @@ class Tracks:
         """Apply a metadata event. False if it says nothing about a track."""
         event = json.loads(written, parse_int=str, parse_float=str)  # ids stay as written
         name, arguments = event.get("name"), event.get("args")
-        if not isinstance(name, str) or name not in _DESCRIPTIONS or not isinstance(arguments, dict):
+        if (
+            not isinstance(name, str)
+            or name not in _DESCRIPTIONS
+            or not isinstance(arguments, dict)
+        ):
             return False
         argument, column = _DESCRIPTIONS[name]
         value = arguments.get(argument)
@@ -61,7 +65,9 @@ class Tracks:
     def rows(self, metadata: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         distributed, host = metadata.get("distributedInfo"), metadata.get("host_name")
         shared = {
-            "rank": _integer(distributed.get("rank"), 31) if isinstance(distributed, dict) else None,
+            "rank": _integer(distributed.get("rank"), 31)
+            if isinstance(distributed, dict)
+            else None,
             "host": host.encode(errors="replace") if isinstance(host, str) else None,
         }
         for track_id, (pid, tid, is_lane) in enumerate(self._keys):

@@ -1,0 +1,162 @@
+"""Fuzz the readers under AddressSanitizer and UBSan: `fuzz.py SECONDS [SEED]`.
+
+It builds a sanitized copy of the package in build/sanitized, and runs itself again on that.
+Any input must give a refusal or valid rows, and the same rows wherever its blocks are cut.
+"""
+
+import gzip
+import json
+import os
+import random
+import struct
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build/sanitized"
+FLAGS = "-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all"
+
+EVENTS = [
+    rb'{"ph":"X","name":"a\u00e9\ud83d\ude00\n","cat":"c","pid":1,"tid":"t","ts":1712195495685843.04,'
+    rb'"dur":1.25e2,"args":{"correlation":7,"x":[1,-0.5,{"y":null}],"z":true}}',
+    rb'{"ph":"C","name":"c","ts":"5","id":2,"args":{"KB":1.5,"acc_id":3,"t":"\t1e9","o":{"a":[]}}}',
+    rb'{"ph":"s","name":"f","cat":"k","ts":1,"id2":{"local":"0x1"},"pid":"p","scope":"s"}',
+    rb'{"ph":"X","ts":-1,"dur":0.0005,"bind_id":"9","flow_out":true,"args":{"connection_id":"12"}}',
+    rb'{"ph":"M","name":"thread_name","pid":1,"tid":"t","args":{"name":"n"}}',
+    rb'{"ph":"M","name":"process_sort_index","pid":1,"args":{"sort_index":4}}',
+    '{ "ph": "i",\n      "name": "完😀", "ts": 2E-1, "args": "text" }'.encode(),
+]
+EDGES = [
+    b'{"ph":"%c","name":"e","ts":%d,"id2":{"global":1},"args":{"%c":1}}' % (phase, ts, phase)
+    for ts, phase in enumerate(b"BbSEeF")
+]
+TOKENS = [
+    *(bytes([byte]) for byte in b'{}[]",:\\ \n\0\xff\xf0-.e9'),
+    *(
+        b"\\u",
+        b"\\ud800",
+        b"null",
+        b"NaN",
+        b"e999999999999999999",
+        b"9" * 30,
+        b"[" * 300,
+        b"x" * 70,
+    ),
+    *(b'"args":', b'"id2":', b'"ph":"C"', b'"traceEvents":[', b'"rank":', b"{}", b'""'),
+]
+
+
+def mutated(source, text):
+    text = bytearray(text)
+    for _ in range(source.choice([0, 1, 1, 2, 4, 12])):
+        at, elsewhere = source.randint(0, len(text)), source.randint(0, len(text))
+        piece = source.choice(
+            [b"", source.choice(TOKENS), source.randbytes(1), text[elsewhere:][:40]]
+        )
+        text[at : at + source.choice([0, 0, 1, 1, 8])] = piece
+    return bytes(text[: source.randint(0, len(text))] if source.random() < 0.2 else text)
+
+
+def fuzz_scanner(source):
+    """Quick, and with no byte to spare around the data, so that any overrun is caught."""
+    from spanloom.formats.chrome import _event, _scan
+
+    for _ in range(40):
+        scanner, text = _scan.Scanner(), mutated(source, source.choice(EVENTS + EDGES))
+        scanner.scan(bytearray(text + bytes(_event.PADDING)), 0, len(text), len(text))
+
+
+def fuzz_reader(source):
+    from support import read
+
+    from spanloom import TraceError
+
+    events = source.choices(
+        EVENTS + EDGES if source.random() < 0.03 else EVENTS, k=source.randint(1, 6)
+    )
+    layout = source.choice(
+        [b"[%s]", b'{"distributedInfo":{"rank":1},"traceEvents":[%s],"host_name":"h"}']
+    )
+    text = mutated(source, layout % b",\n".join(events))
+    if source.random() < 0.05:
+        text = mutated(source, gzip.compress(text))
+    try:
+        whole = read(text)
+        for row in whole[0]["spans"] + whole[0]["marks"]:
+            json.loads(row["args"], parse_float=str, parse_int=str, parse_constant=int)
+        assert comparable(whole) == comparable(read(text, source.randint(1, len(text) + 1)))
+    except TraceError:
+        pass
+    except BaseException:
+        print(text, file=sys.stderr)
+        raise
+
+
+def comparable(result):
+    tables, notices, metadata = result
+    return repr(
+        [sorted(item for item in tables.items() if item[1]), sorted(notices.items()), metadata]
+    )
+
+
+def fuzz_ring(source):
+    from spanloom.recorder._drain import RingReader, Tables
+
+    records = b"".join(
+        struct.pack(
+            "IIIIqQ8s",
+            source.randrange(7),
+            0,
+            4,
+            4,
+            source.getrandbits(62),
+            40 * source.randrange(6),
+            b"name",
+        )
+        for _ in range(6)
+    )
+    header = struct.pack("QQ112xQ248x", 1, 256, source.choice([240, 256, source.randrange(300)]))
+    ring = bytearray(header + mutated(source, records)[:256].ljust(256, b"\0"))
+    reader, tables = RingReader(ring, len), Tables()
+    reader.drain(tables)
+    reader.finish(tables)
+
+
+def fuzz(seconds, seed):
+    import spanloom
+
+    assert BUILD in Path(spanloom.__file__).parents
+    source, deadline, rounds = random.Random(seed), time.monotonic() + seconds, 0
+    while time.monotonic() < deadline:
+        fuzz_scanner(source)
+        fuzz_reader(source)
+        fuzz_ring(source)
+        rounds += 1
+    print(f"fuzzed {rounds:,} files, {40 * rounds:,} events and {rounds:,} rings")
+
+
+def build_and_fuzz():
+    build = ["setup.py", "--quiet", "build", "--build-base", BUILD, "--build-lib", BUILD / "lib"]
+    flags = {"SPANLOOM_CFLAGS": FLAGS, "LDFLAGS": FLAGS}
+    subprocess.run([sys.executable, *build], cwd=ROOT, env=os.environ | flags, check=True)
+    runtimes = (
+        subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so.6")
+    )
+    sanitized = {
+        "LD_PRELOAD": " ".join(runtimes),
+        "ASAN_OPTIONS": "detect_leaks=0",
+        "PYTHONMALLOC": "malloc",
+        "ARROW_DEFAULT_MEMORY_POOL": "system",
+        "PYTHONPATH": str(BUILD / "lib"),
+    }
+    os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | sanitized)
+
+
+if __name__ == "__main__":
+    if "libasan" in os.environ.get("LD_PRELOAD", ""):
+        fuzz(float(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0)
+    else:
+        build_and_fuzz()
