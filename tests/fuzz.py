@@ -63,7 +63,7 @@ def fuzz_scanner(source):
     """Quick, and with no byte to spare around the data, so that any overrun is caught."""
     from spanloom.formats.chrome import _event, _scan
 
-    for _ in range(40):
+    for _ in range(400):
         scanner, text = _scan.Scanner(), mutated(source, source.choice(EVENTS + EDGES))
         scanner.scan(bytearray(text + bytes(_event.PADDING)), 0, len(text), len(text))
 
@@ -134,7 +134,7 @@ def fuzz(seconds, seed):
         fuzz_reader(source)
         fuzz_ring(source)
         rounds += 1
-    print(f"fuzzed {rounds:,} files, {40 * rounds:,} events and {rounds:,} rings")
+    print(f"fuzzed {rounds:,} files, {400 * rounds:,} events and {rounds:,} rings")
 
 
 def build_and_fuzz():

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,6 +14,8 @@ from spanloom.model.errors import SpanloomError
 
 if TYPE_CHECKING:
     from spanloom.api.trace import Trace
+
+_ABSENT: Any = None
 
 _trace_argument = click.argument("trace", type=click.Path(readable=False, allow_dash=True))
 _format_option = click.option(
@@ -112,6 +114,7 @@ def _opened(path: str) -> Iterator["Trace"]:
 
 def main() -> None:
     gc.disable()  # a command makes few cycles, and collecting slows every import
+    sys.modules.update(dict.fromkeys(["numpy", "pandas"], _ABSENT))  # pyarrow would load them
     status = 1
     try:
         try:

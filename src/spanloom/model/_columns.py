@@ -285,6 +285,23 @@ def integers(column: pa.Array) -> cython.pointer[int64_t]:
     return cython.cast(cython.pointer[int64_t], address_of(column.buffers()[1])) + offset
 
 
+def array_of(values: list, kind: pa.DataType) -> pa.Array:
+    """Texts or integers, with nulls. `pa.array` would first import pandas, for half a second."""
+    validity = bytearray((len(values) + 7) // 8)
+    is_text: cython.bint = kind == pa.string()
+    texts, numbers = Text(), Rows(1)
+    row: cython.Py_ssize_t
+    for row, value in enumerate(values):
+        validity[row >> 3] |= (value is not None) << (row & 7)
+        if is_text:
+            encoded: bytes = (value or "").encode(errors="replace")
+            texts.add(Slice(encoded, len(encoded)))
+        else:
+            numbers.add()[0] = value or 0
+    _, *buffers = (texts.to_arrow() if is_text else numbers.column(0, kind)).buffers()
+    return pa.Array.from_buffers(kind, len(values), [pa.py_buffer(validity), *buffers])
+
+
 def counting(first: int64_t, count: cython.Py_ssize_t) -> pa.Array:
     values = pa.allocate_buffer(8 * count)
     numbers = cython.cast(cython.pointer[int64_t], address_of(values))

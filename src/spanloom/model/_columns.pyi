@@ -1,3 +1,5 @@
+from typing import Any
+
 import pyarrow as pa
 
 class Labels:
@@ -17,4 +19,5 @@ class Events:
         self, schema: pa.Schema, names: pa.Array = None, categories: pa.Array = None
     ) -> list[pa.Array]: ...
 
+def array_of(values: list[Any], kind: pa.DataType) -> pa.Array: ...
 def counting(first: int, count: int) -> pa.Array: ...

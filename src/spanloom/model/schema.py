@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from spanloom.model._columns import array_of
+
 LABEL = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -74,4 +76,8 @@ class Batch(NamedTuple):
 
     @classmethod
     def of_rows(cls, table: str, rows: Iterable[Mapping[str, object]]) -> "Batch":
-        return cls(table, pa.RecordBatch.from_pylist(list(rows), schema=SCHEMAS[table]))
+        listed = list(rows)
+        columns = [
+            array_of([row.get(field.name) for row in listed], field.type) for field in SCHEMAS[table]
+        ]
+        return cls.of_columns(table, columns)

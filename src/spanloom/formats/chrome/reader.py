@@ -14,6 +14,7 @@ from spanloom.formats.chrome.tracks import Tracks
 from spanloom.formats.pairing import EDGES, Pairing
 from spanloom.formats.stream import Stream
 from spanloom.model import limits
+from spanloom.model._columns import array_of
 from spanloom.model.notices import MESSAGES, Notices
 from spanloom.model.schema import SCHEMAS, Batch
 
@@ -89,7 +90,7 @@ class ChromeReader:
 def _samples(scanner: Scanner) -> Batch:
     names, units = zip(*map(name_and_unit, scanner.samples.names.to_list()), strict=True)
     track, name, _, time, value = scanner.samples.columns(
-        SCHEMAS["samples"], names=pa.array(names, pa.string())
+        SCHEMAS["samples"], names=array_of(list(names), pa.string())
     )
-    unit = pa.DictionaryArray.from_arrays(name.indices, pa.array(units, pa.string()), safe=False)
+    unit = pa.DictionaryArray.from_arrays(name.indices, array_of(list(units), pa.string()), safe=False)
     return Batch.of_columns("samples", [track, name, unit, time, value])

@@ -68,7 +68,7 @@ class Tracks:
             "rank": _integer(distributed.get("rank"), 31)
             if isinstance(distributed, dict)
             else None,
-            "host": host.encode(errors="replace") if isinstance(host, str) else None,
+            "host": host if isinstance(host, str) else None,
         }
         for track_id, (pid, tid, is_lane) in enumerate(self._keys):
             row: dict[str, Any] = {"track_id": track_id, "pid": pid, "tid": tid, **shared}
