@@ -1,13 +1,14 @@
 """Print rows as a table, JSON or CSV, a batch at a time."""
 
-import csv
 import io
 import json
 import math
+import re
 import shutil
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from decimal import Decimal
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -15,6 +16,7 @@ from spanloom.cli.text import for_spreadsheet, for_terminal
 
 Row = Sequence[Any]
 _NARROWEST = 12
+_NEEDS_QUOTES = re.compile(r'[",;\t\n]')
 
 
 def print_rows(columns: list[str], batches: Iterator[list[Any]], style: str) -> None:
@@ -55,64 +57,60 @@ def json_array(columns: list[str], batches: Iterable[Sequence[Row]]) -> Iterator
 
 
 def csv_text(rows: Sequence[Row]) -> str:
-    columns = [
-        [for_spreadsheet(cell) if isinstance(cell, str) else cell for cell in column]
-        if str in set(map(type, column))
-        else column
-        for column in zip(*rows, strict=True)
-    ]
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(zip(*columns, strict=True))
-    return text.getvalue()
+    columns = [_csv_column(column) for column in zip(*rows, strict=True)]
+    return "".join([(",".join(row) or '""') + "\n" for row in zip(*columns, strict=True)])
+
+
+def _csv_column(values: Row) -> list[str]:
+    texts = ["" if value is None else str(value) for value in values]
+    return texts if _is_numeric(values) else _each_once(_csv_cell, texts)
+
+
+def _csv_cell(text: str) -> str:
+    text = for_spreadsheet(text)
+    # Some spreadsheets split at semicolons and tabs too, and would find a formula after one.
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def _table(columns: list[str], batches: Iterator[list[Any]]) -> Iterator[str]:
     """The first batch sets the widths. Only a terminal has cells shortened to fit."""
     first = next(batches)
-    numeric = {
-        index
-        for index, column in enumerate(zip(*first, strict=True))
-        if any(isinstance(cell, int | float | Decimal) for cell in column)
-    }
-    cells = [[_cell(value) for value in row] for row in (columns, *first)]
-    layout = Layout(
-        cells, numeric, shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-    )
-    yield layout.lines(cells[:1]) + layout.rule() + layout.lines(cells[1:])
-    for rows in batches:
-        yield layout.lines([[_cell(value) for value in row] for row in rows])
+    numeric = {i for i, values in enumerate(zip(*first, strict=True)) if _is_numeric(values)}
+    limit = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    layout = Layout(columns, first, numeric, limit)
+    yield layout.heading
+    yield from map(layout.lines, chain([first], batches))
 
 
 class Layout:
-    """Aligned columns. Rich's tables take a millisecond a row, too slow for query results."""
+    """Aligned columns, built by column. Rich's tables are too slow for query results."""
 
     def __init__(
-        self, rows: Sequence[Sequence[str]], numeric: Collection[int], limit: int | None
+        self, header: Row, rows: Sequence[Row], numeric: Collection[int], limit: int | None
     ) -> None:
         self._numeric, self._shortens = numeric, limit is not None
-        self._widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-        texts = [index for index in range(len(self._widths)) if index not in numeric]
-        # One long cell must not pad every other row to its length.
-        for index in texts:
+        self._widths = [max(map(_width, column)) for column in _cells([header, *rows])]
+        texts = [index for index in range(len(header)) if index not in numeric]
+        for index in texts:  # one long cell must not pad every other row to its length
             self._widths[index] = min(self._widths[index], limit or 100)
-        while limit and texts and sum(self._widths) + 2 * (len(self._widths) - 1) > limit:
+        while limit and texts and sum(self._widths) + 2 * (len(header) - 1) > limit:
             widest = max(texts, key=self._widths.__getitem__)
             if self._widths[widest] <= _NARROWEST:
                 break
             self._widths[widest] -= 1
+        rule = "  ".join("-" * width for width in self._widths)
+        self.heading = self.lines([header]) + rule + "\n"
 
-    def rule(self) -> str:
-        return "  ".join("-" * width for width in self._widths) + "\n"
+    def lines(self, rows: Sequence[Row]) -> str:
+        columns = [
+            [text.rjust(self._widths[index]) for text in column]
+            if index in self._numeric
+            else _each_once(partial(self._fit, self._widths[index]), column)
+            for index, column in enumerate(_cells(rows))
+        ]
+        return "".join(["  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True)])
 
-    def lines(self, rows: Iterable[Sequence[str]]) -> str:
-        return "".join(
-            "  ".join(map(self._fit, range(len(row)), row)).rstrip() + "\n" for row in rows
-        )
-
-    def _fit(self, index: int, text: str) -> str:
-        width = self._widths[index]
-        if index in self._numeric:
-            return text.rjust(width)
+    def _fit(self, width: int, text: str) -> str:
         if self._shortens and _width(text) > width:
             text = text[: width - 3]
             while _width(text) > width - 3 and text:
@@ -121,16 +119,27 @@ class Layout:
         return text + " " * (width - _width(text))
 
 
+def _cells(rows: Sequence[Row]) -> Iterator[list[str]]:
+    for values in zip(*rows, strict=True):
+        texts = ["NULL" if value is None else str(value) for value in values]
+        yield texts if "".join(texts).isprintable() else _each_once(for_terminal, texts)
+
+
+def _is_numeric(values: Row) -> bool:
+    return set(map(type, values)) - {type(None)} in ({int}, {float}, {Decimal}, set())
+
+
+def _each_once(change: Callable[[str], str], texts: list[str]) -> list[str]:
+    changed = {text: change(text) for text in set(texts)}
+    return [changed[text] for text in texts]
+
+
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)
     from rich.cells import cell_len
 
     return cell_len(text)
-
-
-def _cell(value: object) -> str:
-    return "NULL" if value is None else for_terminal(str(value))
 
 
 def _plain(value: object) -> object:

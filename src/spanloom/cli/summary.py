@@ -94,9 +94,9 @@ def _screen(trace: Trace, sections: dict[str, Rows]) -> Iterator[str]:
 def _section(header: list[str], rows: list[list[str]]) -> str:
     if not rows:
         return ""
-    cells = [header, *([for_terminal(cell) for cell in row] for row in rows)]
-    layout = Layout(cells, range(1, len(header)), shutil.get_terminal_size((120, 0)).columns)
-    return "\n" + layout.lines(cells[:1]) + layout.rule() + layout.lines(cells[1:])
+    width = shutil.get_terminal_size((120, 0)).columns
+    layout = Layout(header, rows, range(1, len(header)), width)
+    return "\n" + layout.heading + layout.lines(rows)
 
 
 def _track_name(track: dict[str, Any]) -> str:

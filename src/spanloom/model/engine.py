@@ -14,7 +14,7 @@ from spanloom.model.limits import thread_count
 if TYPE_CHECKING:
     import duckdb
 
-_WORKING_BYTES_PER_THREAD = 112 << 20
+_WORKING_BYTES_PER_THREAD = 96 << 20
 BATCH_ROWS = 1 << 17
 
 

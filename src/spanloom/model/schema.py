@@ -78,6 +78,7 @@ class Batch(NamedTuple):
     def of_rows(cls, table: str, rows: Iterable[Mapping[str, object]]) -> "Batch":
         listed = list(rows)
         columns = [
-            array_of([row.get(field.name) for row in listed], field.type) for field in SCHEMAS[table]
+            array_of([row.get(field.name) for row in listed], field.type)
+            for field in SCHEMAS[table]
         ]
         return cls.of_columns(table, columns)

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 
 import cython
 import pyarrow as pa
-from cython.cimports.libc.stdint import INT64_MAX, int64_t
+from cython.cimports.libc.stdint import INT64_MAX, int32_t, int64_t
 from cython.cimports.spanloom.model._columns import ABSENT, Memory, Rows, address_of, integers
 
 Open = cython.struct(
     span_id=int64_t, depth=int64_t, parent_id=int64_t, self_ns=int64_t, end=int64_t, covered=int64_t
 )
-RESULT_FIELDS = cython.declare(cython.int, 4)  # the first fields of `Open`
+Result = cython.struct(row=int32_t, depth=int32_t, parent_id=int64_t, self_ns=int64_t)
 
 
 @cython.final
@@ -63,8 +63,11 @@ class Depths:
         self.used = max(self.used, depth + 1)
         self.tree[node] = end
         while node > 1:
+            end = min(end, self.tree[node ^ 1])
             node >>= 1
-            self.tree[node] = min(self.tree[2 * node], self.tree[2 * node + 1])
+            if self.tree[node] == end:
+                break
+            self.tree[node] = end
         return depth
 
 
@@ -158,26 +161,26 @@ class Sweep:
         while number >= len(self.buckets):
             self.buckets.append(Memory())
         bucket: Memory = self.buckets[number]
-        result = cython.cast(cython.pointer[int64_t], bucket.extend(8 * RESULT_FIELDS))
-        result[0] = span.span_id - number * self.bucket_rows
-        result[1], result[2], result[3] = span.depth, span.parent_id, span.self_ns
-        self.held_bytes += 8 * RESULT_FIELDS
+        cython.cast(cython.pointer[Result], bucket.extend(cython.sizeof(Result)))[0] = Result(
+            span.span_id - number * self.bucket_rows, span.depth, span.parent_id, span.self_ns
+        )
+        self.held_bytes += cython.sizeof(Result)
         self.stack.size -= cython.sizeof(Open)
         return 0
 
 
 def in_span_order(pieces: list[pa.Buffer]) -> list[pa.Array]:
     """Depth, parent and self time from all that one bucket was given."""
-    count: int64_t = sum([piece.size for piece in pieces]) // (8 * RESULT_FIELDS)
+    count: int64_t = sum([piece.size for piece in pieces]) // cython.sizeof(Result)
     rows = Rows(3)
     cells = cython.cast(cython.pointer[int64_t], rows.memory.extend(24 * count))
     for piece in pieces:
-        result = cython.cast(cython.pointer[int64_t], address_of(piece))
+        result = cython.cast(cython.pointer[Result], address_of(piece))
         size: int64_t = piece.size
-        for _ in range(size // (8 * RESULT_FIELDS)):
-            if not 0 <= result[0] < count:
+        for _ in range(size // cython.sizeof(Result)):
+            if not 0 <= result.row < count:
                 raise ValueError("span ids are not consecutive")
-            row: cython.pointer[int64_t] = cells + 3 * result[0]
-            row[0], row[1], row[2] = result[1], result[2], result[3]
-            result += RESULT_FIELDS
+            row: cython.pointer[int64_t] = cells + 3 * result.row
+            row[0], row[1], row[2] = result.depth, result.parent_id, result.self_ns
+            result += 1
     return [rows.column(0, pa.int32()), rows.column(1, pa.int64()), rows.column(2, pa.int64())]

@@ -40,6 +40,7 @@ class TraceWriter:
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
+        pa.default_memory_pool().release_unused()  # DuckDB comes next, with its own allocator
 
     def add(self, batch: Batch) -> None:
         self._waiting[batch.table].append(batch.rows)

@@ -92,5 +92,7 @@ def _samples(scanner: Scanner) -> Batch:
     track, name, _, time, value = scanner.samples.columns(
         SCHEMAS["samples"], names=array_of(list(names), pa.string())
     )
-    unit = pa.DictionaryArray.from_arrays(name.indices, array_of(list(units), pa.string()), safe=False)
+    unit = pa.DictionaryArray.from_arrays(
+        name.indices, array_of(list(units), pa.string()), safe=False
+    )
     return Batch.of_columns("samples", [track, name, unit, time, value])

@@ -2,8 +2,12 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
+Subject = tuple[str, str | None]  # a pid, and a tid unless the whole process is meant
+
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str)  # ids stay as written
 _DESCRIPTIONS = {
     "process_name": ("name", "process"),
     "process_labels": ("labels", "labels"),
@@ -21,7 +25,7 @@ class Tracks:
     def __init__(self) -> None:
         self._ids: dict[bytes, int] = {}
         self._keys: list[tuple[str, str, bool]] = []
-        self._described: dict[tuple[str, str | None], dict[str, str | int]] = {}
+        self._described: dict[Subject, dict[str, str | int]] = {}
 
     def number(self, keys: list[bytes]) -> list[int]:
         """The ids of a scanner's tracks."""
@@ -41,26 +45,10 @@ class Tracks:
 
     def describe(self, written: bytes) -> bool:
         """Apply a metadata event. False if it says nothing about a track."""
-        event = json.loads(written, parse_int=str, parse_float=str)  # ids stay as written
-        name, arguments = event.get("name"), event.get("args")
-        if (
-            not isinstance(name, str)
-            or name not in _DESCRIPTIONS
-            or not isinstance(arguments, dict)
-        ):
-            return False
-        argument, column = _DESCRIPTIONS[name]
-        value = arguments.get(argument)
-        if column.endswith("_order"):
-            value = _integer(value, 63)
-        elif isinstance(value, list):
-            value = ", ".join(map(str, value))
-        if not isinstance(value, str | int):
-            return False
-        tid = _text(event.get("tid")) if name.startswith("thread") else None
-        described = self._described.setdefault((_text(event.get("pid")), tid), {})
-        described[column] = value if column.endswith("_order") else _text(value)
-        return True
+        if description := _description(written):
+            subject, column, value = description
+            self._described.setdefault(subject, {})[column] = value
+        return description is not None
 
     def rows(self, metadata: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         distributed, host = metadata.get("distributedInfo"), metadata.get("host_name")
@@ -78,6 +66,24 @@ class Tracks:
                 "process", ""
             ).startswith(_DEVICE_PROCESSES)
             yield row | {"kind": "async" if is_lane else "device" if is_device else "thread"}
+
+
+@lru_cache(maxsize=4096)  # producers repeat these events
+def _description(written: bytes) -> tuple[Subject, str, str | int] | None:
+    event = _DECODER.decode(written.decode())
+    name, arguments = event.get("name"), event.get("args")
+    if not isinstance(name, str) or name not in _DESCRIPTIONS or not isinstance(arguments, dict):
+        return None
+    argument, column = _DESCRIPTIONS[name]
+    value = arguments.get(argument)
+    if column.endswith("_order"):
+        value = _integer(value, 63)
+    elif isinstance(value, list):
+        value = ", ".join(map(str, value))
+    elif not isinstance(value, str):
+        value = None
+    tid = _text(event.get("tid")) if name.startswith("thread") else None
+    return None if value is None else ((_text(event.get("pid")), tid), column, value)
 
 
 def _text(value: object) -> str:
