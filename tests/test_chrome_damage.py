@@ -131,6 +131,15 @@ def test_damage_after_the_data_loses_nothing(damage):
         (rb'"name": "f("a", "b")"', 'f("a", "b")', {}),
         (rb'"name": "f({"a": "b", "c": "d"})"', 'f({"a": "b", "c": "d"})', {}),
         (rb'"name": "say "hi": there"', 'say "hi": there', {}),
+        (rb'"name": "size 3": big"', 'size 3": big', {}),
+        (rb'"name": "map[{"a"}]"', 'map[{"a"}]', {}),
+        (rb'"name": "a", "args": {"shape": (1, 2)}', "a", {"shape": "(1, 2)"}),
+        (rb'"name": "a", "args": {"a"b": 1}', "a", {"unparsed": '{"a"b": 1}'}),
+        (
+            rb'"name": "a"x", "args": {"e": {"ph": "i", "ts": 1}}',
+            'a"x',
+            {"e": {"ph": "i", "ts": 1}},
+        ),
         (rb'"name": "lost its quote', "lost its quote", {}),
         (b'"name": "a\x01\tb\nc\0"', "a\x01\tb\nc\0", {}),
         (b'"name": "a\xff\xc3("', "a\ufffd\ufffd(", {}),
@@ -156,11 +165,11 @@ def test_repairs(fields, name, args, place, fields_first):
     broken = b"{%s, %s}" % ((fields, rest) if fields_first else (rest, fields))
     listed = [BEFORE, AFTER]
     listed.insert(index := ["first", "middle", "last"].index(place), broken)
-    text = b'{"traceEvents": [' + b",\n".join(listed) + b'\n], "kept": 1}'
+    text = b'{"traceEvents": [' + b",\n".join(listed) + b'\n], "kept": {"a": [1]}}'
     tables, notices, metadata = read_at_every_boundary(text) if place == "middle" else read(text)
     assert len(tables["spans"]) == 3
     assert found_spans(tables)[index] == ("1", "1", name, "", 5000, 2000, args)
-    assert (notices, metadata) == ({"repaired_event": 1}, {"kept": 1})
+    assert (notices, metadata) == ({"repaired_event": 1}, {"kept": {"a": [1]}})
 
 
 def test_a_run_of_broken_events_is_all_repaired():
@@ -209,6 +218,7 @@ def test_stray_commas(layout):
     [
         b"[%s]\n[%s]",
         b'{"traceEvents":[%s]}{"traceEvents":[%s]}',
+        b"{'traceEvents':[%s,%s],}",
         b'{"traceEvents":[%s], "x": 3}}, %s]}',
         b"Profile of run 7\n[%s,%s]",
         b"[INFO] starting\n[%s,%s]\ndone",
@@ -219,6 +229,39 @@ def test_damage_around_the_events_loses_none(layout):
     tables, notices, _ = read(layout % (BEFORE, AFTER))
     assert names(tables) == ["before", "after"]
     assert notices
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        b'{"other":{"traceEvents":[]},"traceEvents":[%s,%s]}',
+        b'{"traceEvents":[%s],"traceEvents":[%s]}',
+    ],
+)
+def test_every_array_of_events_is_read(layout):
+    tables, notices, _ = read_at_every_boundary(layout % (BEFORE, AFTER))
+    assert (names(tables), notices) == (["before", "after"], {})
+
+
+def test_an_appended_trace_keeps_its_first_event():
+    assert len(read(ARRAY + b"\n" + ARRAY)[0]["spans"]) == 2 * len(EVENTS)
+
+
+def test_the_first_of_many_lines_can_be_damaged():
+    tables, notices, _ = read(b'{"name":"3" strip","ph":"X","ts":1,"dur":1}\n' + AFTER)
+    assert (names(tables), notices) == (['3" strip', "after"], {"repaired_event": 1})
+
+
+def test_a_trace_cut_within_its_damaged_first_event_is_still_a_trace():
+    _, notices, _ = read(rb'{"traceEvents":[{"ph":"X","name":"C:\work","pid":1')
+    assert notices == {"cut_off": 1, "skipped_event": 1}
+
+
+@pytest.mark.parametrize(
+    "broken", [rb'{"sf":1,"ph":"X","name":"a\d","ts":1,"dur":1}', b'{"ph":"X","ts":1,"dur":1}]']
+)
+def test_damage_in_every_event_loses_none(broken):
+    assert len(read(b"[" + b",".join([broken] * 30_000) + b"]", 1 << 22)[0]["spans"]) == 30_000
 
 
 def test_one_damaged_byte_costs_at_most_its_event_and_is_counted():

@@ -113,6 +113,35 @@ def test_many_shuffled_pairs_keep_their_names_and_arguments(load):
     assert rows(load(events), query) == [(150_000, True)]
 
 
+def test_unsorted_spans_that_touch_keep_their_lengths():
+    edges = [("B", 5), ("E", 9), ("B", 1), ("E", 5), ("B", 9), ("E", 9)]
+    tables, _, _ = read([event(ph, ts=ts) for ph, ts in edges])
+    assert [row["duration_ns"] for row in tables["spans"]] == [4000, 4000, 0]
+
+
+def test_an_ends_arguments_merge_as_dictionaries_do():
+    first, last = {"k": 1, 'a",': {"x": [1, "}"]}, "b": "\\"}, {"k": None, "r": {"x": 2}}
+    tables, _, _ = read([event("B", args=first), event("E", args=last | {"correlation": 4})])
+    assert json.loads(tables["spans"][0]["args"]) == first | last | {"correlation": 4}
+    assert tables["spans"][0]["correlation"] == 4
+
+
+def test_large_arguments_on_ends(load):
+    text = "x" * 100_000
+    events = [event(ph, ts=i, args={ph: f"{i}{text}"}) for i in range(1200) for ph in "BE"]
+    query = "SELECT count(*) FROM spans WHERE starts_with(args ->> 'E', (start_ns // 1000) || 'x')"
+    assert rows(load(events), query) == [(1200,)]
+
+
+def test_whole_numbers_may_have_a_point(load):
+    named = event("M", "thread_name", tid=7.0, args={"name": "n"})
+    trace = load(
+        [span("a", 1, 1, tid=7.0, args={"correlation": 3.0}), span("b", 1, 1, tid=7), named]
+    )
+    assert rows(trace, "SELECT tid, thread FROM tracks") == [("7", "n")]
+    assert rows(trace, "SELECT correlation FROM spans") == [(3,), (None,)]
+
+
 def test_async_trees_get_lanes_of_their_own(load):
     trace = load(
         [

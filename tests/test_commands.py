@@ -7,11 +7,12 @@ import json
 import os
 import pty
 import random
+import signal
 import subprocess
 import time
 
 import pytest
-from support import SPANLOOM, as_bytes, event, rows, span
+from support import SPANLOOM, as_bytes, event, rows, span, wait_for
 
 import spanloom
 
@@ -181,8 +182,8 @@ def test_standard_input_and_notices(run):
 
 def test_convert(run, write, cache):
     path = write([span("a", 1, 2)])
-    assert run("convert", path, "-o", "new/a.loom").returncode == 0
-    assert run("convert", "new/a.loom", "-o", "b.loom").returncode == 0
+    assert run("convert", path, "-o", "~/a.loom").returncode == 0
+    assert run("convert", "~/a.loom", "-o", "b.loom").returncode == 0
     assert not cache.exists()
     path.unlink()
     assert rows(spanloom.open("b.loom"), "SELECT name, duration_ns FROM spans") == [("a", 2000)]
@@ -217,6 +218,19 @@ def test_bad_input_gets_one_line(run, write, arguments, message):
 )
 def test_wrong_usage_exits_with_2(run, arguments):
     assert run(*arguments).returncode == 2
+
+
+@pytest.mark.parametrize("attempt", range(3))
+def test_ctrl_c_stops_a_query(write, attempt):
+    query = "COPY (SELECT 1) TO 'started'; SELECT count(*) FROM range(1000000000000)"
+    with subprocess.Popen([SPANLOOM, "sql", write("[]"), query], stderr=-1) as running:
+        wait_for(lambda: os.path.exists("started"))
+        time.sleep(0.3)
+        running.send_signal(signal.SIGINT)
+        try:
+            assert running.communicate(timeout=20)[1].strip() == b"Aborted!"
+        finally:
+            running.kill()
 
 
 def test_a_closed_output_is_no_error_to_report(write):

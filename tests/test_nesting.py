@@ -42,7 +42,7 @@ def brute_force(spans):
         end = start + (duration or 0)
         parent = next((p for p in reversed(placed) if start < p["end"] >= end), None)
         if duration is None:
-            end = parent["end"] if parent else math.inf
+            end = start if parent and parent["own"] is not None else math.inf
         taken = {p["depth"] for p in placed if p["end"] > start}
         depth = next(
             d for d in itertools.count(parent["depth"] + 1 if parent else 0) if d not in taken

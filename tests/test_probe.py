@@ -45,6 +45,14 @@ def test_decorated_functions_behave_as_before_when_nothing_records():
     assert (plain(1), plain.__doc__, str(inspect.signature(plain))) == (3, "Kept.", "(x, *, y=2)")
     assert inspect.iscoroutinefunction(coroutine) and asyncio.run(coroutine()) == 3
     assert inspect.isgeneratorfunction(generator) and list(generator()) == [1]
+
+    class Handler:
+        async def __call__(self):
+            return 4
+
+    assert inspect.iscoroutinefunction(spanloom.span(Handler()))
+    with pytest.raises(TypeError, match="not classes"):
+        spanloom.span(Handler)
     with pytest.raises(KeyError), pickle.loads(pickle.dumps(spanloom.span("a", n=1))):
         spanloom.mark("m")
         spanloom.counter("c", 1)

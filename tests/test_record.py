@@ -107,6 +107,29 @@ def test_a_signal_reaches_the_program_once(program, send, number):
     ]
 
 
+def test_two_signals_to_the_group_each_arrive_once(program):
+    with recording(program(COUNTS_SIGNALS), start_new_session=True) as recorder:
+        recorder.stdout.readline()
+        os.killpg(recorder.pid, signal.SIGTERM)
+        os.killpg(recorder.pid, signal.SIGHUP)
+    assert recorder.returncode == 42
+
+
+def test_a_signal_follows_a_program_that_left_the_group(program):
+    command = program("    import os; os.setpgid(0, 0)" + COUNTS_SIGNALS)
+    with recording(command, start_new_session=True) as recorder:
+        recorder.stdout.readline()
+        os.killpg(recorder.pid, signal.SIGTERM)
+    assert recorder.returncode == 41
+
+
+@pytest.mark.parametrize("redirection", [">&-", "2>&-", "2>/dev/full", "<&-"])
+def test_the_status_survives_broken_streams(redirection):
+    line = f"\"$0\" record sh -c 'exit 3' {redirection}"
+    done = subprocess.run(["sh", "-c", line, SPANLOOM], capture_output=True)
+    assert (done.returncode, done.stdout) == (3, b"")
+
+
 def test_ctrl_c_on_a_terminal_reaches_the_program_once(program):
     terminal, device = pty.openpty()
     with recording(program(COUNTS_SIGNALS), preexec_fn=lambda: claim(device)) as recorder:

@@ -4,7 +4,6 @@ import io
 import os
 import shutil
 import stat
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from spanloom.formats import READERS_VERSION
 from spanloom.model import engine, progress
-from spanloom.model.errors import naming
+from spanloom.model.errors import TraceError, naming
 from spanloom.store import cache, folders, manifest
 
 Fill = Callable[[Path], None]
@@ -62,7 +61,7 @@ def _temporary(file: io.FileIO, name: str) -> cache.Entry:
 
 def _open(name: str) -> io.FileIO:
     with naming(name):
-        return io.FileIO(sys.stdin.fileno(), closefd=False) if name == "-" else io.FileIO(name)
+        return io.FileIO(0, closefd=False) if name == "-" else io.FileIO(name)
 
 
 def _version(file: io.FileIO) -> tuple[int, ...] | None:
@@ -96,6 +95,7 @@ def _convert(file: io.FileIO, name: str, folder: Path, *, must_hold_still: bool)
             f"Reading {os.path.basename(name)}", version[2] if version else None
         ) as advance,
         TraceWriter(folder) as writer,
+        engine.naming_errors(name, TraceError),
     ):
         reader = ChromeReader(open_text(file, name, notices, advance), name, notices, scratch)
         for batch in reader.batches():

@@ -5,6 +5,7 @@ import shutil
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -59,15 +60,21 @@ class Trace:
         import pyarrow as pa
 
         with self._open().query(query) as (cursor, statement):
-            rows = cursor.sql(statement)
-            return pa.table({}) if rows is None else _with_integers(rows.to_arrow_table())
+
+            def fetch() -> "pa.Table":
+                rows = cursor.sql(statement)
+                return pa.table({}) if rows is None else rows.to_arrow_table()
+
+            return _with_integers(engine.interruptibly(cursor, fetch))
 
     @contextmanager
     def stream(self, query: str) -> Iterator[tuple[list[str], Iterator[list[tuple[Any, ...]]]]]:
         """As `sql`, for results of any size: the column names, and lists of rows."""
         with self._open().query(query) as (cursor, statement):
-            columns = [column[0] for column in cursor.execute(statement).description or ()]
-            yield columns, iter(lambda: cursor.fetchmany(engine.BATCH_ROWS // 16), [])
+            engine.interruptibly(cursor, partial(cursor.execute, statement))
+            columns = [column[0] for column in cursor.description or ()]
+            fetch = partial(cursor.fetchmany, engine.BATCH_ROWS // 16)
+            yield columns, iter(partial(engine.interruptibly, cursor, fetch), [])
 
     def notices(self) -> list[tuple[str, int, str]]:
         """The kind, count and message of all that was lost, repaired or skipped."""

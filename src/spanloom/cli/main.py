@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs, so that `--help` is quick."""
 
 import gc
+import io
 import os
 import sys
 from collections.abc import Iterator
@@ -50,7 +51,7 @@ def record(output: str | None, command: tuple[str, ...]) -> None:
     if outcome.failure:
         tell(outcome.failure)
         sys.exit(outcome.exit_status or 1)
-    tell(f"recorded {outcome.span_count:,} spans in {outcome.path}")
+    tell(f"recorded {outcome.span_count:,} span{'s' * (outcome.span_count != 1)} in {outcome.path}")
     sys.exit(outcome.exit_status)
 
 
@@ -115,6 +116,7 @@ def _opened(path: str) -> Iterator["Trace"]:
 def main() -> None:
     gc.disable()  # a command makes few cycles, and collecting slows every import
     sys.modules.update(dict.fromkeys(["numpy", "pandas"], _ABSENT))  # pyarrow would load them
+    sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()
     status = 1
     try:
         try:
@@ -122,7 +124,7 @@ def main() -> None:
         except SystemExit as leaving:
             sys.stdout.flush()
             status = int(leaving.code or 0)
-    except (SpanloomError, OSError, MemoryError) as error:
+    except (SpanloomError, OSError, MemoryError, UnicodeError) as error:
         from spanloom.cli.text import tell
 
         tell(str(error) or "out of memory")

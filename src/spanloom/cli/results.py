@@ -32,7 +32,8 @@ def print_rows(columns: list[str], batches: Iterator[list[Any]], style: str) -> 
 
 def write(pieces: Iterable[str], end: str = "") -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     sys.stdout.writelines(chain(pieces, [end]))
     sys.stdout.flush()
 

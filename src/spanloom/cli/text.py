@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 
 # Controls, line separators, bidirectional overrides and undecodable bytes; not tab or line feed.
 _UNSAFE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
@@ -25,7 +26,8 @@ def for_spreadsheet(text: str) -> str:
 
 
 def tell(message: str) -> None:
-    print(f"spanloom: {for_terminal(message)}", file=sys.stderr)
+    with suppress(OSError):  # having nowhere to say it must not change the exit status
+        print(f"spanloom: {for_terminal(message)}", file=sys.stderr)
 
 
 def tell_notices(notices: Iterable[tuple[str, int, str]]) -> None:

@@ -11,6 +11,15 @@ import pyarrow as pa
 from cython.cimports.libc.stdint import int64_t, uint64_t
 from cython.cimports.spanloom.model._columns import ABSENT, Memory, Rows, integers
 
+Edge = cython.struct(
+    time=int64_t,
+    number=int64_t,
+    kind=int64_t,
+    track_id=int64_t,
+    correlation=int64_t,
+    args_at=int64_t,
+)
+
 
 @cython.final
 @cython.cclass
@@ -41,41 +50,40 @@ class Matcher:
 
     def __init__(self, lanes: object) -> None:
         self.lanes = lanes
-        self.pairs = Rows(4)
+        self.pairs = Rows(5)
         self.by_track, self.by_tree, self.free_lanes, self.lane_counts = {}, {}, {}, {}
 
-    def match(
-        self,
-        times: pa.Array,
-        edges: pa.Array,
-        kinds: pa.Array,
-        tracks: pa.Array,
-        categories: pa.Array,
-    ) -> list[pa.Array]:
-        """The pairs that these edges complete: begin, end, duration and track."""
-        time, edge, kind, track = (
-            integers(times),
-            integers(edges),
-            integers(kinds),
-            integers(tracks),
-        )
+    def match(self, edges: pa.RecordBatch) -> list[pa.Array]:
+        """Takes the fields of `Edge`, then the categories of async edges.
+
+        Gives for each end its begin's number, the duration, the track and its own last two fields.
+        """
+        *numbers, categories = edges.columns
+        columns = cython.declare(cython.pointer[int64_t][6])
+        for index, column in enumerate(numbers):
+            columns[index] = integers(column)
         names: list = categories.to_pylist() if categories.null_count < len(categories) else []
         row: cython.Py_ssize_t
         stack: Stack
-        for row in range(len(times)):
-            is_end: cython.bint = kind[row] & 1
-            if kind[row] > 1:
-                self.match_async(
-                    kind[row] >> 1, is_end, track[row], names[row], edge[row], time[row]
-                )
+        for row in range(len(categories)):
+            edge = Edge(
+                columns[0][row],
+                columns[1][row],
+                columns[2][row],
+                columns[3][row],
+                columns[4][row],
+                columns[5][row],
+            )
+            if edge.kind > 1:
+                self.match_async(edge, names[row])
                 continue
-            stack = self.by_track.get(track[row])
+            stack = self.by_track.get(edge.track_id)
             if stack is None:
-                stack = self.by_track[track[row]] = Stack(track[row])
-            if not is_end:
-                self.open(stack, edge[row], time[row])
+                stack = self.by_track[edge.track_id] = Stack(edge.track_id)
+            if edge.kind == 0:
+                self.open(stack, edge)
             elif stack.spans.size:
-                self.close(stack, edge[row], time[row])
+                self.close(stack, edge)
             else:
                 self.unmatched += 1
         return self.take()
@@ -86,34 +94,27 @@ class Matcher:
         open_spans: Stack
         for open_spans in (*self.by_track.values(), *stacks):
             while open_spans.spans.size:
-                self.close(open_spans, ABSENT, 0)
+                self.close(open_spans, Edge(0, ABSENT, 1, 0, -1, -1))
         return self.take()
 
     @cython.cfunc
-    def match_async(
-        self,
-        tree: object,
-        is_end: cython.bint,
-        track_id: int64_t,
-        category: str,
-        edge: int64_t,
-        time: int64_t,
-    ) -> cython.void:
-        pid = self.lanes.pid(track_id)
+    def match_async(self, edge: Edge, category: str) -> cython.void:
+        pid = self.lanes.pid(edge.track_id)
+        tree: object = edge.kind >> 1
         by_process: dict = self.by_tree.get(tree)
         stack: Stack
-        if not is_end:
+        if edge.kind & 1 == 0:
             if by_process is None:
                 by_process = self.by_tree[tree] = {}
             if pid not in by_process:
                 by_process[pid] = self.borrow_lane(pid, category)
-            self.open(by_process[pid], edge, time)
+            self.open(by_process[pid], edge)
         elif by_process is None:
             self.unmatched += 1
         else:
             pid = pid if pid in by_process else next(reversed(by_process))
             stack = by_process[pid]
-            self.close(stack, edge, time)
+            self.close(stack, edge)
             if not stack.spans.size:
                 heappush(stack.free_lanes, stack.track_id)
                 del by_process[pid]
@@ -130,24 +131,25 @@ class Matcher:
         return Stack(self.lanes.add_lane(pid, f"{category or 'async'} #{number}"), free)
 
     @cython.cfunc
-    def open(self, stack: Stack, edge: int64_t, time: int64_t) -> cython.void:
+    def open(self, stack: Stack, edge: Edge) -> cython.void:
         span = cython.cast(cython.pointer[int64_t], stack.spans.extend(16))
-        span[0], span[1] = edge, time
+        span[0], span[1] = edge.number, edge.time
 
     @cython.cfunc
-    def close(self, stack: Stack, edge: int64_t, time: int64_t) -> cython.void:
+    def close(self, stack: Stack, edge: Edge) -> cython.void:
         stack.spans.size -= 16
         span = cython.cast(cython.pointer[int64_t], stack.spans.data + stack.spans.size)
-        duration: int64_t = cython.cast(uint64_t, time) - cython.cast(uint64_t, span[1])
-        if edge == ABSENT or duration < 0:
+        duration: int64_t = cython.cast(uint64_t, edge.time) - cython.cast(uint64_t, span[1])
+        if edge.number == ABSENT or duration < 0:
             duration = ABSENT
             self.unfinished += 1
         pair = self.pairs.add()
-        pair[0], pair[1], pair[2], pair[3] = span[0], edge, duration, stack.track_id
+        pair[0], pair[1], pair[2] = span[0], duration, stack.track_id
+        pair[3], pair[4] = edge.correlation, edge.args_at
 
     @cython.cfunc
     def take(self) -> list:
-        kinds = pa.int64(), pa.int64(), pa.int64(), pa.int32()
+        kinds = pa.int64(), pa.int64(), pa.int32(), pa.int64(), pa.int64()
         columns = [self.pairs.column(field, kind) for field, kind in enumerate(kinds)]
         self.pairs.clear()
         return columns

@@ -6,12 +6,5 @@ class Matcher:
     unmatched: int
     unfinished: int
     def __init__(self, lanes: Lanes) -> None: ...
-    def match(
-        self,
-        times: pa.Array,
-        edges: pa.Array,
-        kinds: pa.Array,
-        tracks: pa.Array,
-        categories: pa.Array,
-    ) -> list[pa.Array]: ...
+    def match(self, edges: pa.RecordBatch) -> list[pa.Array]: ...
     def finish(self) -> list[pa.Array]: ...

@@ -12,6 +12,7 @@ from spanloom.model.errors import naming
 from spanloom.model.notices import Notices
 
 _PIECE_BYTES = 1 << 20
+_INFLATED_BYTES = 1 << 17  # a call that meets damage returns nothing, so this much can be lost
 _GZIP = b"\x1f\x8b"
 _ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # a frame, and the note that pzstd opens with
 
@@ -102,7 +103,7 @@ class _Inflated:
             data = (self._pending or self._read_packed()) if hungry else b""
             self._pending = b""
             try:
-                piece = self._member.decompress(data, min(len(target), _PIECE_BYTES))
+                piece = self._member.decompress(data, min(len(target), _INFLATED_BYTES))
             except self._error as error:
                 self._notices.add("damaged_compression", detail=str(error))
                 break
@@ -115,7 +116,7 @@ class _Inflated:
         return 0
 
     def _read_packed(self) -> bytes:
-        """A call that fails returns nothing, so the byte that completes the checksum goes alone."""
+        """The last byte completes the checksum. It goes alone, so a bad one costs no data."""
         data = self._packed.read(_PIECE_BYTES // 16)
         self._packed.unread(data[max(1, len(data) - 1) :])
         return data[: max(1, len(data) - 1)]

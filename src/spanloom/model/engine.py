@@ -2,17 +2,21 @@
 
 import glob
 import os
+import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, TypeVar
 
 from spanloom.model.limits import thread_count
 
 if TYPE_CHECKING:
     import duckdb
+
+Result = TypeVar("Result")
 
 _WORKING_BYTES_PER_THREAD = 96 << 20
 BATCH_ROWS = 1 << 17
@@ -47,6 +51,45 @@ def connect(spill: Path, *, for_user: bool = False) -> "duckdb.DuckDBPyConnectio
     )
     connection.execute("SET enable_progress_bar = false")
     return connection
+
+
+@contextmanager
+def naming_errors(name: str, kind: type[Exception]) -> Iterator[None]:
+    """Turn DuckDB's errors into one line about the trace `name`."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, RuntimeError) and str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None
+        duckdb = sys.modules.get("duckdb")
+        if not isinstance(error, getattr(duckdb, "Error", ())):
+            raise
+        cause = " ".join(str(error).partition("\n\nLINE ")[0].split())
+        raise kind(f"{name}: {cause}") from error
+
+
+def interruptibly(cursor: "duckdb.DuckDBPyConnection", work: Callable[[], Result]) -> Result:
+    """Do `work` on another thread. DuckDB borrows its caller's, and then misses Ctrl-C."""
+    outcome: SimpleQueue[list[Result] | BaseException] = SimpleQueue()
+
+    def run() -> None:
+        try:
+            outcome.put([work()])
+        except BaseException as error:
+            outcome.put(error)
+
+    worker = threading.Thread(target=run, daemon=True)
+    worker.start()
+    try:
+        result = outcome.get()
+    except BaseException:
+        while worker.is_alive():
+            cursor.interrupt()
+            worker.join(0.05)
+        raise
+    if isinstance(result, BaseException):
+        raise result
+    return result[0]
 
 
 def literal(text: object) -> str:

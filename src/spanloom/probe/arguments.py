@@ -35,8 +35,7 @@ def _plain(value: object, within: tuple[int, ...]) -> object:
         return {str(key): _plain(item, (*within, id(value))) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [_plain(item, (*within, id(value))) for item in value]
-    if hasattr(value, "shape") and hasattr(
-        value, "dtype"
-    ):  # printing a tensor waits for its device
+    # Printing a tensor would wait for its device.
+    if hasattr(value, "shape") and hasattr(value, "dtype"):
         return f"{type(value).__name__}(shape={tuple(value.shape)}, dtype={value.dtype})"
     return _short.repr(value)

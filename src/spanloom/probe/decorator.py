@@ -17,6 +17,8 @@ def decorate(
 ) -> Any:
     if isinstance(function, classmethod | staticmethod):
         return type(function)(decorate(function.__func__, name, args, named))
+    if isinstance(function, type):
+        raise TypeError("span decorates functions and methods, not classes")
     if name is None:
         name = getattr(function, "__qualname__", type(function).__qualname__)
 
@@ -50,10 +52,11 @@ def decorate(
                     step = inner.athrow(error)
 
     wrapper: Callable[..., Any] = plain
-    if inspect.iscoroutinefunction(function):
+    bodies = function, type(function).__call__
+    if any(map(inspect.iscoroutinefunction, bodies)):
         wrapper = coroutine
-    elif inspect.isgeneratorfunction(function):
+    elif any(map(inspect.isgeneratorfunction, bodies)):
         wrapper = generator
-    elif inspect.isasyncgenfunction(function):
+    elif any(map(inspect.isasyncgenfunction, bodies)):
         wrapper = async_generator
     return functools.wraps(function)(wrapper)

@@ -2,7 +2,7 @@
 
 A span's parent is the innermost span that holds all of it. Its depth is the first row below its
 parent's that is free when it starts, so spans that overlap without nesting get different rows.
-An unfinished span lasts as long as its parent, or for ever.
+An unfinished span lasts for ever, unless it began in a finished one: then only its start is known.
 """
 
 from collections.abc import Iterator
@@ -143,8 +143,8 @@ class Sweep:
         if self.stack.size:
             parent: cython.pointer[Open] = self.top()
             span.parent_id, span.depth = parent.span_id, parent.depth + 1
-            if duration < 0:
-                span.end = parent.end
+            if duration < 0 and parent.self_ns == ABSENT:
+                span.end = INT64_MAX
             if parent.self_ns != ABSENT and span.end > parent.covered:
                 parent.self_ns -= span.end - max(start, parent.covered)
                 parent.covered = span.end

@@ -37,9 +37,8 @@ class Entry:
             (folder / _CONTENTS).write_text(_listing(folder))
 
         try:
-            if self.path.exists() and not _is_whole(
-                self.path
-            ):  # a cleaner of old files took part of it
+            # A cleaner of old files may have taken part of it.
+            if self.path.exists() and not _is_whole(self.path):
                 _remove(self.path)
             while not (held := folders.lock(self.path, shared=True)):
                 self.path.parent.mkdir(0o700, parents=True, exist_ok=True)

@@ -18,7 +18,7 @@ def write_part(path: Path, table: pa.Table) -> Part:
     ]
     pq.write_table(
         table.unify_dictionaries(),
-        path,
+        path.absolute(),  # or pyarrow would expand a leading ~
         compression="zstd",
         compression_level=1,
         use_dictionary=labels,

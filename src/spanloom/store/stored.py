@@ -7,7 +7,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -66,7 +66,7 @@ class StoredTrace:
         with self._lock:
             if kind not in self._derived:
                 key = (self.manifest["id"], kind, _DERIVED_VERSION)
-                with self._explained(TraceError):
+                with engine.naming_errors(self.name, TraceError):
                     self._derived[kind] = cache.Entry(key, fill)
             return self._derived[kind].path
 
@@ -88,13 +88,13 @@ class StoredTrace:
                 self._cleanups.callback(shutil.rmtree, spill, ignore_errors=True)
                 self._database = self._cleanups.enter_context(engine.connect(spill, for_user=True))
             cursor = self._database.cursor()
-        with self._explained(QueryError), cursor:
+        with engine.naming_errors(self.name, QueryError), cursor:
             if not (statements := cursor.extract_statements(text)):
                 raise QueryError(f"{self.name}: the query is empty")
             cursor.execute("SET enable_progress_bar = false;" + self._views())
             for statement in statements[:-1]:
                 self._provide(cursor, statement.query)
-                cursor.execute(statement.query)
+                engine.interruptibly(cursor, partial(cursor.execute, statement.query))
             self._provide(cursor, statements[-1].query)
             yield cursor, statements[-1].query
 
@@ -139,15 +139,3 @@ class StoredTrace:
     def _join_flows(self, folder: Path) -> None:
         with progress.task("Joining flows"):
             flows.derive(self.stored("flow_ends"), folder)
-
-    @contextmanager
-    def _explained(self, kind: type[Exception]) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            import duckdb
-
-            if not isinstance(error, duckdb.Error):
-                raise
-            cause = " ".join(str(error).partition("\n\nLINE ")[0].split())
-            raise kind(f"{self.name}: {cause}") from error

@@ -20,9 +20,8 @@ from cython.cimports.spanloom.model._columns import Bytes, Slice
 PADDING = PADDING_BYTES
 NESTING = MAX_NESTING
 
-KEYS = (
-    b"ph name cat pid tid ts dur id id2 scope bind_id flow_in flow_out args".split()
-)  # as `Fields`
+# In the order of `Fields`.
+KEYS = b"ph name cat pid tid ts dur id id2 scope bind_id flow_in flow_out args".split()
 IGNORED = cython.declare(cython.int, len(KEYS))
 names = cython.declare(Slice[16])
 
@@ -344,6 +343,8 @@ def read_value(parser: cython.pointer[Parser], p: Bytes, value: cython.pointer[S
         end = skip_bare(parser, p)
         if end != cython.NULL:
             value[0] = Slice(cython.NULL, 0) if p[0] == b"n" else Slice(p, end - p)
+            if value.size > 2 and memcmp(end - 2, b".0", 2) == 0:  # so that 7.0 is the id 7
+                value.size -= 2
     return end
 
 

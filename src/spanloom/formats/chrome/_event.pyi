@@ -1,2 +1,3 @@
 PADDING: int
 NESTING: int
+KEYS: list[bytes]

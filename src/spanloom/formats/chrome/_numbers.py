@@ -107,6 +107,8 @@ def whole_number(p: Bytes) -> int64_t:
     p += quoted
     number: uint64_t = 0
     end: Bytes = read_digits(p, p + 19, cython.address(number))
+    if end[0] == b"." and end[1] == b"0":
+        end += 2
     if end == p or number >> 63 or not (end[0] == b'"' if quoted else end[0] in b",}"):
         return ABSENT
     return number

@@ -4,15 +4,15 @@ import re
 
 from spanloom.formats.chrome import _scan
 from spanloom.formats.chrome._event import PADDING
-from spanloom.formats.chrome.repair import EVENT_KEYS, repair_event
+from spanloom.formats.chrome.repair import repair_event
+from spanloom.formats.chrome.syntax import EVENT_KEY, PHASE, find_closing, is_metadata
 from spanloom.formats.stream import Stream
 from spanloom.model import limits
 from spanloom.model.notices import Notices
 
 _CUT_ATTEMPTS = 256
-_OPENING = re.compile(rb"""\{\s*+(?:(["']?%s["']?\s*:)|")""" % EVENT_KEYS)
-_PHASE = re.compile(rb"""\bph["']?\s*:""")
-_TIME = re.compile(rb"""\bts["']?\s*:""")
+_OPENING = re.compile(rb"""\{\s*+(?:(["']?%s["']?\s*:)|")""" % EVENT_KEY)
+_AS_VALUE = re.compile(rb":[ \t]*\Z")
 
 
 class Block:
@@ -27,7 +27,7 @@ class Block:
         self.data = bytearray()
         self.notices = Notices()
         self.offset = self.size = self.stop = self.position = 0
-        self.is_last = False
+        self.is_last = self.has_damaged_event = False
         self.outcome = _scan.NEEDS_MORE
         self._next_event = 0
 
@@ -59,38 +59,41 @@ class Block:
         self.scanner.clear()
         self.scanner.after_event = after_event
         self.notices = Notices()
+        self.has_damaged_event = False
         self.position = self._next_event = 0
         while True:
             self.outcome, self.position = self.scanner.scan(
                 self.data, self.position, self.stop, self.size
             )
-            if self.outcome != _scan.BROKEN:
+            if self.outcome in (_scan.REACHED_STOP, _scan.NEEDS_MORE):
                 return
-            if not self._repair():
+            # What to make of damage, or of a `]`, depends on whether another event follows.
+            if self._next_event <= self.position:
+                self._next_event = self.find_event(self.position + 1)
+            is_followed = self._next_event < self.size
+            if not is_followed and not self.is_last and self.size < limits.EVENT_BYTES:
                 self.outcome = _scan.NEEDS_MORE
                 return
+            text = bytes(memoryview(self.data)[self.position : self._next_event])
+            if self.outcome == _scan.CLOSED and (not is_followed or is_metadata(text)):
+                return
+            self._step_over(text if is_followed else text[: find_closing(text)])
 
-    def _repair(self) -> bool:
-        """Step over the damage at `position`, unless that needs bytes that are not here."""
-        start = self.position
-        if self._next_event <= start:
-            self._next_event = self.find_event(start + 1)
-        is_followed = self._next_event < self.size
-        if not is_followed and not self.is_last and self.size < limits.EVENT_BYTES:
-            return False
-        text = bytes(memoryview(self.data)[start : self._next_event])
-        place = f"first at byte {self.offset + start:,}"
-        repaired = repair_event(text) if self._opens_object() else None
+    def _step_over(self, text: bytes) -> None:
+        """Repair the event that opens `text`, or else skip all of `text`."""
+        place = f"first at byte {self.offset + self.position:,}"
+        phases = len(PHASE.findall(text))
+        self.has_damaged_event |= phases > 0
+        repaired = repair_event(text) if phases and text.startswith(b"{") else None
         if repaired and self._take(repaired[0]):
             self.notices.add("repaired_event", detail=place)
             self.position += repaired[1]
+            return
+        if text.strip(b"[], \t\r\n"):
+            self.notices.add("skipped_event", max(1, phases, text.count(b'"ts"')), place)
         else:
-            count = max(1, len(_PHASE.findall(text)), len(_TIME.findall(text)))
-            self.notices.add("skipped_event", count, place)
-            self.position = self._next_event
-            if not is_followed and (closing := _find_closing(text)):
-                self.position = start + closing
-        return True
+            self.notices.add("repaired_separator")
+        self.position += len(text)
 
     def _take(self, event: bytes) -> bool:
         padded = bytearray(event + bytes(PADDING))
@@ -98,22 +101,22 @@ class Block:
 
     def find_event(self, start: int) -> int:
         """Where the first event from `start` on opens, sound or not; `size` if none does."""
+        if not (first_phase := PHASE.search(self.data, start, self.size)):
+            return self.size
         suspect = -1  # a broken object that counts if a "ph" comes before the next one
         for opening in _OPENING.finditer(self.data, start, self.size):
             at = opening.start()
+            if _AS_VALUE.search(self.data, max(0, at - 16), at):
+                continue
             kind = self._kind(at)
-            is_suspect = (
-                kind in (_scan.BROKEN, _scan.NEEDS_MORE)
-                and opening[1] is not None
-                and self._byte_before(at) != b":"
-            )
-            if kind == _scan.EVENT or is_suspect:
-                if suspect >= 0 and _PHASE.search(self.data, suspect, at):
+            is_broken = kind in (_scan.BROKEN, _scan.NEEDS_MORE)
+            if kind == _scan.EVENT or (is_broken and (opening[1] or at > first_phase.start())):
+                if suspect >= 0 and PHASE.search(self.data, suspect, at):
                     return suspect
                 if kind == _scan.EVENT:
                     return at
                 suspect = at
-        if suspect >= 0 and self.is_last and _PHASE.search(self.data, suspect, self.size):
+        if suspect >= 0 and self.is_last and PHASE.search(self.data, suspect, self.size):
             return suspect
         return self.size
 
@@ -122,18 +125,3 @@ class Block:
 
     def _byte_before(self, at: int) -> bytearray:
         return self.data[max(0, at - 64) : at].rstrip()[-1:] or bytearray(b",")
-
-    def _opens_object(self) -> bool:
-        return self.data.startswith(b"{", self.position)
-
-
-_CLOSING = re.compile(rb'\]\s*+(?:\Z|\}\s*+\Z|,\s*+"\w+"\s*:)')
-
-
-def _find_closing(text: bytes) -> int:
-    """Where the array closes in damage that no event follows, so the metadata after it is kept."""
-    for closing in _CLOSING.finditer(text, 1):
-        before = text[max(0, closing.start() - 64) : closing.start()]
-        if before.rstrip(b", \t\r\n").endswith(b"}"):
-            return closing.start()
-    return 0

@@ -78,9 +78,8 @@ class Pipeline:
         while True:
             block.fill(self._stream, BLOCK_BYTES)
             found = block.find_event(0)
-            if found == block.size and not block.is_last:
-                found = block.size // 2  # an event may straddle the block's end
-                self._stream.unread(memoryview(block.data)[found : block.stop])
-                continue
-            self._stream.unread(memoryview(block.data)[found : block.stop])
-            return
+            is_done = found < block.size or block.is_last
+            resume = found if is_done else block.size // 2  # an event may straddle the end
+            self._stream.unread(memoryview(block.data)[resume : block.stop])
+            if is_done:
+                return

@@ -35,7 +35,7 @@ class ChromeReader:
         self._pipeline = Pipeline(stream, notices, block_bytes)
         self._tracks = Tracks()
         self._pairing = Pairing(scratch)
-        self._event_count = 0
+        self._has_events = False
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -47,6 +47,7 @@ class ChromeReader:
             after_event = False
             for block in self._pipeline.blocks():
                 yield from self._collect(block.scanner)
+                self._has_events |= block.has_damaged_event
                 after_event = block.scanner.after_event
                 if block.offset + block.position > limits.EVENT_BYTES:
                     self._refuse_if_foreign()
@@ -59,8 +60,8 @@ class ChromeReader:
 
     def _refuse_if_foreign(self) -> None:
         rejected = self._notices.counts.keys() & {"missing_phase", "skipped_event"}
-        if rejected and not self._event_count:
-            raise self._document.refusal('its array holds no event with a "ph"')
+        if rejected and not self._has_events:
+            raise self._document.refusal('it holds no event with a "ph"')
 
     def _collect(self, scanner: Scanner) -> Iterator[Batch]:
         self._count(scanner.tally)
@@ -80,7 +81,7 @@ class ChromeReader:
             self._pairing.add(scanner.edges.columns(EDGES))
 
     def _count(self, tally: dict[str, int]) -> None:
-        self._event_count += tally["events"]
+        self._has_events |= tally["events"] > 0
         missing_commas = tally["missing_commas"] if self._document.has_brackets else 0
         self._notices.add("repaired_separator", tally["spare_commas"] + missing_commas)
         for kind in tally.keys() & MESSAGES.keys():

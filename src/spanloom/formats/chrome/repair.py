@@ -8,14 +8,11 @@ import json
 import re
 
 from spanloom.formats.chrome._event import NESTING
+from spanloom.formats.chrome.syntax import EVENT_KEY
 
-EVENT_KEYS = rb"(?:ph|name|cat|pid|tid|ts|dur|id|id2|args|bp|s|tts|tdur|cname|scope|bind_id)"
-
-_EVENT_KEY = rb'"' + EVENT_KEYS + rb'"\s*:'
-_CLOSING_BRACE = rb"\}\s*+(?:[,{}\]]|\Z)"
 _GAP = re.compile(rb"[\s,]*+")
 _KEY = re.compile(rb"""(?:"((?:[^"\\\n]|\\.)*+)"|'([^'\n]*+)'|([\w$]++))\s*+:\s*+""")
-_BARE = re.compile(rb'[^,{}\[\]"]*+')
+_BARE = re.compile(rb'(?:\([^(){}"]{0,256}+\)|[^,{}\[\]"])*+')
 _LITERAL = re.compile(rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|true|false|null")
 _PYTHON_LITERALS = {b"True": b"true", b"False": b"false", b"None": b"null", b"": b"null"}
 _CONTENT = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
@@ -25,27 +22,28 @@ _PLAIN = re.compile(rb"[ !#-\[\]-~]*+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _QUOTE_OR_ESCAPE = re.compile(rb'(\\.)|"', re.DOTALL)
 
-# What may follow a string's closing quote.
-_AFTER_MEMBER = rb'[\s,]*+(?:"[^"\n]{0,256}+"\s*:|' + _CLOSING_BRACE + rb")|\s*,\s*[\w$]+\s*:"
-_AFTER_ITEM = rb"\s*+[,\]]"
-_FOLLOWS = {b"}": re.compile(b'"(?:' + _AFTER_MEMBER + b")"), b"]": re.compile(b'"' + _AFTER_ITEM)}
-_ENDS_DAMAGED = {
-    b"}": re.compile(rb'"(?=[\s,]*+(?:"[^"\n]{0,256}+"\s*:|' + _CLOSING_BRACE + rb"))"),
-    b"]": re.compile(rb'"(?=' + _AFTER_ITEM + b")"),
+# What follows a string's closing quote, by where the string stands.
+_NEXT_KEY = rb'[\s,]*+"[^"\n]{0,256}+"\s*:'
+_NEXT_BARE_KEY = rb"""\s*+,\s*+['\w$]++\s*:"""
+_FOLLOWING = {
+    "field": _NEXT_KEY + rb'|[\s,]*+\}[\s,]*+(?:\Z|\{\s*+["}]|\]\s*+(?:\Z|[,}\[]))',
+    "member": _NEXT_KEY + rb"|[\s,]*+\}\s*+(?:[,{}\]]|\Z)",
+    "item": rb"\s*+[,\]]",
 }
+_ENDS = {place: re.compile(rb'"(?=%s)' % after) for place, after in _FOLLOWING.items()}
+_BEFORE_BARE_KEY = re.compile(b'"' + _NEXT_BARE_KEY)
 # An event's own keys are the surest sign of where a name ends, even one that lost its quote.
-_ENDS_FIELD = re.compile(rb'(?:"\s*+,?|,)(?=\s*+' + _EVENT_KEY + rb')|"(?=\s*\}[\s,]*+(?:\Z|\]))')
+_ENDS_FIELD = re.compile(rb'(?:"\s*+,?|,)(?=\s*+"%s"\s*:)|"(?=\s*+\}[\s,]*+\Z)' % EVENT_KEY)
 
 _ARGS = re.compile(rb'"args"\s*:\s*')
-_AFTER_ARGS = re.compile(rb'\s*,\s*"(?:ph|pid|tid|ts|dur|cat)"\s*:')
-_EVENT_END = re.compile(rb'\}(?=[\s,]*+(?:\Z|\]\s*+(?:\Z|\}\s*+\Z|,\s*+"\w+"\s*:[^{}]*+\}\s*+\Z)))')
+_AFTER_ARGS = re.compile(rb'\s*,\s*"(?:ph|pid|tid|ts|dur|cat)"\s*:')  # keys rare within `args`
 
 
 def repair_event(text: bytes) -> tuple[bytes, int] | None:
     """The event that opens `text`, and how much it took. `text` stops before the next event."""
-    if (repaired := rewrite(text)) or not (end := _EVENT_END.search(text)):
+    event = text.rstrip(b", \t\r\n")
+    if (repaired := rewrite(text)) or not event.endswith(b"}"):
         return repaired
-    event = text[: end.end()]
     # The times may be sound: try without a lost last brace, then with `args` set aside.
     repaired = rewrite(event + b"}") or rewrite(_with_args_as_text(event))
     return (repaired[0], len(event)) if repaired else None
@@ -74,7 +72,7 @@ def rewrite(text: bytes) -> tuple[bytes, int] | None:
             out.append(opener)
             closers.append(b"}" if opener == b"{" else b"]")
             at += 1
-        elif scalar := _scalar(text, at, closer, is_field=len(closers) == 1):
+        elif scalar := _scalar(text, at, _place(closers)):
             out.append(scalar[0])
             at = scalar[1]
         else:
@@ -82,19 +80,17 @@ def rewrite(text: bytes) -> tuple[bytes, int] | None:
     return b"".join(out), at
 
 
-def _scalar(text: bytes, at: int, closer: bytes, *, is_field: bool) -> tuple[bytes, int] | None:
+def _place(closers: list[bytes]) -> str:
+    return "field" if len(closers) == 1 else "member" if closers[-1] == b"}" else "item"
+
+
+def _scalar(text: bytes, at: int, place: str) -> tuple[bytes, int] | None:
     if text.startswith(b'"', at):
-        if (
-            closer == b"}"
-            and _KEY.match(text, at)
-            and _ENDS_DAMAGED[closer].match(text, at) is None
-        ):
-            return b"null", at  # the value is missing, with its comma
-        return _string(text, at + 1, closer, is_field=is_field)
+        return _string(text, at + 1, place)
     if quoted := _SINGLE_QUOTED.match(text, at):
         return _quoted(quoted[1].replace(b"\\'", b"'")), quoted.end()
     end = _end_of(_BARE, text, at)
-    if end == len(text) or (end == at and closer == b"]"):
+    if end == len(text) or (end == at and place == "item"):
         return None
     word = text[at:end].strip()
     if _LITERAL.fullmatch(word):
@@ -102,17 +98,15 @@ def _scalar(text: bytes, at: int, closer: bytes, *, is_field: bool) -> tuple[byt
     return _PYTHON_LITERALS.get(word) or _quoted(word), end  # NaN and inf stay, as text
 
 
-def _string(text: bytes, start: int, closer: bytes, *, is_field: bool) -> tuple[bytes, int] | None:
+def _string(text: bytes, start: int, place: str) -> tuple[bytes, int] | None:
     end = _end_of(_CONTENT, text, start)
-    if _FOLLOWS[closer].match(text, end):
-        return _quoted(text[start:end]), end + 1
-    found = (is_field and _ENDS_FIELD.search(text, start)) or None
-    arguments = _ARGS.search(text, start, found.start()) if found else None
-    if not (
-        found := found if found and not arguments else _ENDS_DAMAGED[closer].search(text, start)
-    ):
+    found = _ENDS[place].match(text, end) or _BEFORE_BARE_KEY.match(text, end)
+    if not found and place == "field":
+        found = _ENDS_FIELD.search(text, start)
+    found = found or _ENDS[place].search(text, start)
+    if not found:
         return None
-    return _quoted(text[start : found.start()]), found.end()
+    return _quoted(text[start : found.start()]), found.start() + 1
 
 
 def _quoted(content: bytes) -> bytes:

@@ -7,7 +7,8 @@ from typing import Any
 
 Subject = tuple[str, str | None]  # a pid, and a tid unless the whole process is meant
 
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str)  # ids stay as written
+# Numbers stay text, spelled as the scanner spells ids.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=lambda text: text.removesuffix(".0"))
 _DESCRIPTIONS = {
     "process_name": ("name", "process"),
     "process_labels": ("labels", "labels"),
