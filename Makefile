@@ -20,8 +20,8 @@ lint: $(VENV)/compiled
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-fuzz: $(VENV)/compiled  ## under AddressSanitizer; make fuzz SECONDS=600
-	$(BIN)/python tests/fuzz.py $(or $(SECONDS),60)
+fuzz: $(VENV)/compiled  ## under AddressSanitizer; make fuzz ROUNDS=10000 SEED=1
+	$(BIN)/python tests/fuzz.py $(or $(ROUNDS),600) $(SEED)
 
 # The peers get an environment of their own, where spanloom is installed as users install it.
 bench: $(BENCH)/installed  ## make bench ARGS=trace.json

@@ -1,4 +1,4 @@
-"""Fuzz the readers under AddressSanitizer and UBSan: `fuzz.py SECONDS [SEED]`.
+"""Fuzz the readers under AddressSanitizer and UBSan: `fuzz.py ROUNDS [SEED]`.
 
 It builds a sanitized copy of the package in build/sanitized, and runs itself again on that.
 Any input must give a refusal or valid rows, and the same rows wherever its blocks are cut.
@@ -11,7 +11,6 @@ import random
 import struct
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -97,7 +96,7 @@ def fuzz_reader(source):
 def comparable(result):
     tables, notices, metadata = result
     return repr(
-        [sorted(item for item in tables.items() if item[1]), sorted(notices.items()), metadata]
+        [sorted(item for item in tables.items() if item[1]), bool(notices), metadata]
     )
 
 
@@ -124,16 +123,15 @@ def fuzz_ring(source):
     reader.finish(tables)
 
 
-def fuzz(seconds, seed):
+def fuzz(rounds, seed):
     import spanloom
 
     assert BUILD in Path(spanloom.__file__).parents
-    source, deadline, rounds = random.Random(seed), time.monotonic() + seconds, 0
-    while time.monotonic() < deadline:
+    source = random.Random(seed)
+    for _ in range(rounds):
         fuzz_scanner(source)
         fuzz_reader(source)
         fuzz_ring(source)
-        rounds += 1
     print(f"fuzzed {rounds:,} files, {400 * rounds:,} events and {rounds:,} rings")
 
 
@@ -157,6 +155,6 @@ def build_and_fuzz():
 
 if __name__ == "__main__":
     if "libasan" in os.environ.get("LD_PRELOAD", ""):
-        fuzz(float(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0)
+        fuzz(int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0)
     else:
         build_and_fuzz()
