@@ -95,9 +95,7 @@ def fuzz_reader(source):
 
 def comparable(result):
     tables, notices, metadata = result
-    return repr(
-        [sorted(item for item in tables.items() if item[1]), bool(notices), metadata]
-    )
+    return repr([sorted(item for item in tables.items() if item[1]), bool(notices), metadata])
 
 
 def fuzz_ring(source):

@@ -49,6 +49,16 @@ def test_an_empty_trace_has_all_six_tables(load):
     assert trace.summary()["overview"]["duration_ns"].to_pylist() == [0]
 
 
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [([], "int64"), ([-(2**63), None, -1, 2**63 - 1], "int64"), ([1, 2**63], "decimal128(38, 0)")],
+)
+def test_sums_are_int64_where_they_fit(load, values, kind):
+    listed = ", ".join("NULL" if value is None else f"'{value}'" for value in values)
+    column = load("[]").sql(f"SELECT unnest([{listed}]::HUGEINT[])")[0]
+    assert (column.to_pylist(), str(column.type)) == (values, kind)
+
+
 def test_format_version_1_opens():
     trace = spanloom.open(Path(__file__).parent / "data/version-1.loom")
     assert rows(trace, "SELECT name, start_ns, duration_ns, correlation, depth FROM spans") == [

@@ -155,10 +155,9 @@ def _with_integers(table: "pa.Table") -> "pa.Table":
     """DuckDB's sums arrive as decimals. Make them int64 where they fit."""
     import pyarrow as pa
 
+    from spanloom.model._columns import narrowed
+
     for index, field in enumerate(table.schema):
         if field.type == pa.decimal128(38, 0):
-            try:
-                table = table.set_column(index, field.name, table[index].cast(pa.int64()))
-            except pa.ArrowInvalid:
-                continue
+            table = table.set_column(index, field.name, narrowed(table[index]))
     return table

@@ -302,6 +302,25 @@ def array_of(values: list, kind: pa.DataType) -> pa.Array:
     return pa.Array.from_buffers(kind, len(values), [pa.py_buffer(validity), *buffers])
 
 
+def narrowed(decimals: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Whole 128-bit decimals as int64, if all fit. A cast would first load `pyarrow.compute`."""
+    chunks = []
+    row: cython.Py_ssize_t
+    for chunk in decimals.chunks:
+        validity, wide = chunk.buffers()
+        count: cython.Py_ssize_t = chunk.offset + len(chunk)
+        values = pa.allocate_buffer(8 * count)
+        halves = cython.cast(cython.pointer[int64_t], address_of(wide))
+        numbers = cython.cast(cython.pointer[int64_t], address_of(values))
+        for row in range(chunk.offset, count):
+            numbers[row] = halves[2 * row]
+            if halves[2 * row + 1] != numbers[row] >> 63 and chunk[row - chunk.offset].is_valid:
+                return decimals
+        buffers = [validity, values]
+        chunks.append(pa.Array.from_buffers(pa.int64(), len(chunk), buffers, offset=chunk.offset))
+    return pa.chunked_array(chunks, pa.int64())
+
+
 def counting(first: int64_t, count: cython.Py_ssize_t) -> pa.Array:
     values = pa.allocate_buffer(8 * count)
     numbers = cython.cast(cython.pointer[int64_t], address_of(values))
