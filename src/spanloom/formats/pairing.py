@@ -17,21 +17,19 @@ from spanloom.formats._spool import Spool, merged_args
 from spanloom.model import engine
 from spanloom.model._columns import counting
 from spanloom.model.notices import Notices
-from spanloom.model.schema import LABEL, Batch
+from spanloom.model.schema import LABEL, Batch, schema_of
 
 # `kind` has its lowest bit set for an end. The other bits tell one tree of async spans from
 # another, and are 0 for spans that belong to their track.
-EDGES = pa.schema(
-    pa.field(name, kind, name == "correlation")
-    for name, kind in {
-        "track_id": pa.int32(),
-        "name": LABEL,
-        "category": LABEL,
-        "time_ns": pa.int64(),
-        "kind": pa.int64(),
-        "correlation": pa.int64(),
-        "args": pa.string(),
-    }.items()
+EDGES = schema_of(
+    track_id=pa.int32(),
+    name=LABEL,
+    category=LABEL,
+    time_ns=pa.int64(),
+    kind=pa.int64(),
+    correlation=pa.int64(),
+    args=pa.string(),
+    optional="correlation",
 )
 _SPOOLED = pa.schema(
     [*list(EDGES)[:-1], ("edge", pa.int64()), ("args_at", pa.int64()), ("turn", pa.int32())]

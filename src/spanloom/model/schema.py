@@ -14,7 +14,7 @@ from spanloom.model._columns import array_of
 LABEL = pa.dictionary(pa.int32(), pa.string())
 
 
-def _schema(optional: str = "", **columns: pa.DataType) -> pa.Schema:
+def schema_of(optional: str = "", **columns: pa.DataType) -> pa.Schema:
     return pa.schema(
         pa.field(name, kind, name in optional.split()) for name, kind in columns.items()
     )
@@ -23,7 +23,7 @@ def _schema(optional: str = "", **columns: pa.DataType) -> pa.Schema:
 _TEXT, _INT32, _INT64 = pa.string(), pa.int32(), pa.int64()
 
 SCHEMAS: dict[str, pa.Schema] = {
-    "tracks": _schema(
+    "tracks": schema_of(
         track_id=_INT32,
         host=_TEXT,
         rank=_INT32,
@@ -37,7 +37,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         thread_order=_INT64,
         optional="host rank process thread labels process_order thread_order",
     ),
-    "spans": _schema(
+    "spans": schema_of(
         track_id=_INT32,
         name=LABEL,
         category=LABEL,
@@ -47,12 +47,14 @@ SCHEMAS: dict[str, pa.Schema] = {
         args=_TEXT,
         optional="duration_ns correlation",
     ),
-    "marks": _schema(track_id=_INT32, name=LABEL, category=LABEL, time_ns=_INT64, args=_TEXT),
-    "samples": _schema(track_id=_INT32, name=LABEL, unit=LABEL, time_ns=_INT64, value=pa.float64()),
-    "flow_ends": _schema(
+    "marks": schema_of(track_id=_INT32, name=LABEL, category=LABEL, time_ns=_INT64, args=_TEXT),
+    "samples": schema_of(
+        track_id=_INT32, name=LABEL, unit=LABEL, time_ns=_INT64, value=pa.float64()
+    ),
+    "flow_ends": schema_of(
         track_id=_INT32, name=LABEL, category=LABEL, time_ns=_INT64, role=_INT32, flow_id=_TEXT
     ),
-    "notices": _schema(
+    "notices": schema_of(
         kind=_TEXT,
         count=_INT64,
         message=_TEXT,

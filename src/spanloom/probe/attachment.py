@@ -32,6 +32,11 @@ def is_held(path: str) -> bool:
     return False
 
 
+def is_recorded(folder: str) -> bool:
+    """Whether the recorder that owns this folder of rings is alive."""
+    return is_held(os.path.join(folder, RECORDER_LOCK))
+
+
 class Ring:
     def __init__(self, folder: str, memory: mmap.mmap) -> None:
         self.memory = memory
@@ -41,7 +46,7 @@ class Ring:
     @classmethod
     def create(cls, folder: str | None, header_size: int, version: int) -> "Ring | None":
         """None if there is no recorder, or no room; the recorder is told of the latter."""
-        if not folder or not is_held(os.path.join(folder, RECORDER_LOCK)):
+        if not folder or not is_recorded(folder):
             return None
         path = os.path.join(folder, f"{os.getpid()}-{os.urandom(4).hex()}")
         try:
@@ -63,7 +68,7 @@ class Ring:
         return cls(folder, memory)
 
     def has_recorder(self) -> bool:
-        return is_held(os.path.join(self._folder, RECORDER_LOCK))
+        return is_recorded(self._folder)
 
     def close(self) -> None:
         self.memory.close()

@@ -13,13 +13,13 @@ from contextlib import contextmanager, suppress
 
 from spanloom.model.errors import TraceError
 from spanloom.probe._probe import VARIABLE, restart
-from spanloom.probe.attachment import RECORDER_LOCK, is_held
+from spanloom.probe.attachment import is_recorded
 
 
 @contextmanager
 def record(path: str | os.PathLike[str]) -> Iterator[None]:
     """Record this process, and those that it starts, into a new trace at `path`."""
-    if (folder := os.environ.get(VARIABLE)) and is_held(os.path.join(folder, RECORDER_LOCK)):
+    if (folder := os.environ.get(VARIABLE)) and is_recorded(folder):
         raise TraceError(f"{path}: this process is being recorded already")
     owner = os.getpid()
     helper = subprocess.Popen(

@@ -38,9 +38,9 @@ def lock(folder: Path, *, shared: bool) -> BinaryIO | None:
         return None
     try:
         fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-        if os.path.samestat(os.fstat(file.fileno()), (folder / LOCK).stat()):
+        if _holds(folder, file):
             return file
-    except (BlockingIOError, FileNotFoundError):
+    except BlockingIOError:
         pass
     file.close()
     return None
@@ -74,9 +74,10 @@ def already_exists(path: Path) -> TraceError:
     return TraceError(f"{path}: already exists; choose another name, or remove it first")
 
 
-def _holds(draft: Path, held: BinaryIO) -> bool:
+def _holds(folder: Path, held: BinaryIO) -> bool:
+    """Whether `held` is still the lock of `folder`, which may have been renamed or removed."""
     try:
-        return os.path.samestat(os.fstat(held.fileno()), (draft / LOCK).stat())
+        return os.path.samestat(os.fstat(held.fileno()), (folder / LOCK).stat())
     except FileNotFoundError:
         return False
 
