@@ -1,5 +1,6 @@
 import itertools
 import os
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -76,8 +77,9 @@ def program(write):
 
 @pytest.fixture
 def record(run, program, tmp_path):
-    def record(source, status=0):
-        done = run("record", "-o", "run.loom", "--", *program(source))
+    def record(source, status=0, flags="", **options):
+        command = program(source)
+        done = run("record", "-o", "run.loom", *shlex.split(flags), "--", *command, **options)
         assert done.returncode == status, done.stderr
         assert "Traceback" not in done.stderr
         return spanloom.open(tmp_path / "run.loom")

@@ -2,12 +2,17 @@
 
 import io
 import json
+import os
+import shlex
+import subprocess
 import sys
 import tempfile
 import time
 from collections import defaultdict
 from decimal import Decimal, localcontext
 from pathlib import Path
+
+import pytest
 
 from spanloom.formats.chrome.reader import ChromeReader
 from spanloom.formats.stream import open_text
@@ -36,7 +41,30 @@ def rows(trace, query):
 
 
 def notices(trace):
-    return dict(rows(trace, "SELECT kind, count FROM notices"))
+    """Waits are left out: they depend on the machine's load."""
+    query = "SELECT kind, sum(count) FROM notices WHERE kind <> 'buffer_wait' GROUP BY kind"
+    return dict(rows(trace, query))
+
+
+def messages(trace):
+    return "\n".join(message for _, _, message in trace.notices())
+
+
+def value(trace, query):
+    ((found,),) = rows(trace, query)
+    return found
+
+
+def needs(is_there, advice):
+    """Skip outside CI, where all that can be installed must be."""
+    return pytest.mark.skipif(not is_there and not os.environ.get("SPANLOOM_CI"), reason=advice)
+
+
+def recording(command, flags="", **options):
+    return subprocess.Popen(
+        [SPANLOOM, "record", "-o", "run.loom", *shlex.split(flags), *command],
+        **{"stdout": subprocess.PIPE, "text": True} | options,
+    )
 
 
 def wait_for(condition):

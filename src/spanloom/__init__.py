@@ -3,11 +3,12 @@
 Importing it loads only the probe. The rest loads on first use.
 """
 
-from spanloom.probe._probe import counter, mark, span
+from spanloom.probe._probe import counter, mark, pause, resume, span, step
 
 __version__ = "0.1.0"
 __all__ = [
     "QueryError",
+    "SettingsError",
     "SpanloomError",
     "Trace",
     "TraceError",
@@ -15,14 +16,17 @@ __all__ = [
     "counter",
     "mark",
     "open",
+    "pause",
     "record",
+    "resume",
     "span",
+    "step",
 ]
 
 TYPE_CHECKING = False  # importing `typing` would cost more than all the rest
 if TYPE_CHECKING:
     from spanloom.api.trace import Trace, convert, open
-    from spanloom.model.errors import QueryError, SpanloomError, TraceError
+    from spanloom.model.errors import QueryError, SettingsError, SpanloomError, TraceError
     from spanloom.recorder.within import record
 else:
 

@@ -7,13 +7,14 @@ import pyarrow as pa
 
 from spanloom.model import engine, progress
 from spanloom.store import folders
-from spanloom.store.stored import StoredTrace
+from spanloom.store.stored import NOTICE_TOTALS, StoredTrace
 
 if TYPE_CHECKING:
     import duckdb
 
-SECTIONS = ("overview", "tracks", "by_total", "by_self", "counters", "notices")
-_VERSION = 1
+SECTIONS = ("overview", "open_spans", "tracks", "by_total", "by_self", "counters", "notices")
+_VERSION = 2
+_MOST_THREADS, MOST_NAMES = 1024, 8
 _DAY_NS = 86_400 * 10**9
 
 
@@ -31,6 +32,7 @@ def _write(trace: StoredTrace, top: int, folder: Path) -> None:
         _total_names(database, trace, spans, top)
         queries = {
             "overview": _overview(database, trace),
+            "open_spans": _open_spans(database, trace),
             "tracks": f"""
                 SELECT track_id, rank, coalesce(process, pid) AS process,
                        coalesce(thread, tid) AS thread, labels, spans, busy_ns
@@ -43,14 +45,44 @@ def _write(trace: StoredTrace, top: int, folder: Path) -> None:
                        avg(value) FILTER (isfinite(value)) AS mean,
                        max(value) FILTER (NOT isnan(value)) AS max, arg_max(value, time_ns) AS last
                 FROM {trace.stored("samples")} GROUP BY name, unit
-                ORDER BY count DESC, name, unit LIMIT {top}""",
-            "notices": f"SELECT kind, count, message FROM {trace.stored('notices')}",
+                ORDER BY min(track_id) IN (
+                    SELECT track_id FROM {trace.stored("tracks")} WHERE kind = 'counters'),
+                    count DESC, name, unit LIMIT {top}""",
+            "notices": NOTICE_TOTALS.format(notices=trace.stored("notices")),
         }
         for name, query in queries.items():
             table = database.sql(query).to_arrow_table()
             with pa.ipc.new_stream(str(folder / name), table.schema) as file:
                 file.write_table(table)
             folders.sync(folder / name)
+
+
+def _open_spans(database: "duckdb.DuckDBPyConnection", trace: StoredTrace) -> str:
+    """What each thread was doing at the end.
+
+    Unless a recording ended well, threads outside any span are listed too, with their last one:
+    in a hung job, the culprit is often one of those.
+    """
+    job, spans, lists_all = trace.manifest.get("job"), trace.stored("spans"), False
+    if job and job["exit_status"] != 0:
+        unfinished = database.sql(f"SELECT 1 FROM {spans} WHERE duration_ns IS NULL LIMIT 1")
+        lists_all = bool(job["exit_status"] or unfinished.fetchall())
+    return f"""
+        WITH stacks AS (
+            SELECT track_id, count(*) AS depth, max(start_ns) AS since_ns,
+                   array_to_string(list_reverse(arg_max(name, start_ns, {MOST_NAMES})), ' > ') AS stack
+            FROM {spans} WHERE duration_ns IS NULL GROUP BY track_id),
+        latest AS (
+            SELECT track_id, arg_max(name, start_ns + duration_ns) AS last_finished,
+                   max(start_ns + duration_ns) AS finished_ns
+            FROM {spans} WHERE {lists_all} AND category <> 'spanloom' AND duration_ns IS NOT NULL
+            GROUP BY track_id)
+        SELECT track_id, rank, coalesce(process, pid) AS process, coalesce(thread, tid) AS thread,
+               labels, coalesce(depth, 0) AS depth, stack,
+               coalesce(since_ns, finished_ns) AS since_ns, last_finished
+        FROM stacks FULL JOIN latest USING (track_id) JOIN {trace.stored("tracks")} USING (track_id)
+        WHERE stack IS NOT NULL OR (kind = 'thread' AND tid <> 'steps')
+        ORDER BY stack IS NULL AND pid <> tid, rank, pid <> tid, track_id LIMIT {_MOST_THREADS}"""
 
 
 def _total_names(

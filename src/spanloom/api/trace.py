@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from spanloom.api import conversion
 from spanloom.model import engine
-from spanloom.model.errors import TraceError, naming
+from spanloom.model.errors import TraceError
 from spanloom.store import cache, folders, manifest
-from spanloom.store.stored import StoredTrace
+from spanloom.store.stored import NOTICE_TOTALS, StoredTrace
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -80,7 +80,7 @@ class Trace:
         """The kind, count and message of all that was lost, repaired or skipped."""
         if not self._stored.row_count("notices"):
             return []
-        with self.stream("SELECT kind, count, message FROM notices") as (_, batches):
+        with self.stream(NOTICE_TOTALS.format(notices="notices")) as (_, batches):
             return [row for batch in batches for row in batch]
 
     def summary(self, top: int = 10) -> dict[str, "pa.Table"]:
@@ -97,7 +97,7 @@ class Trace:
             for name in (*manifest.files(stored.manifest), manifest.FILE_NAME):
                 folders.sync(shutil.copyfile(stored.folder / name, folder / name))
 
-        _create(Path(path), copy)
+        folders.create(Path(path), copy)
 
     def _open(self) -> StoredTrace:
         if not self._release.alive:
@@ -106,11 +106,21 @@ class Trace:
 
 
 def open(path: str | os.PathLike[str]) -> Trace:
-    """Open a `.loom`, or a Chrome-format file or pipe. `-` is standard input."""
+    """Open a `.loom`, or a Chrome-format file or pipe. `-` is standard input.
+
+    A recording that is still going on opens as it is at this moment.
+    """
     name = os.fspath(path)
     if folder := _stored_folder(name):
-        return Trace(StoredTrace(folder, name))
-    entry, is_temporary = conversion.cached(name)
+        if "recording" not in (stored := StoredTrace(folder, name)).manifest:
+            return Trace(stored)
+        from spanloom.api.unfinished import snapshot_of
+
+        entry, is_temporary = snapshot_of(folder)
+        if entry is None:
+            return Trace(StoredTrace(folder, name))
+    else:
+        entry, is_temporary = conversion.cached(name)
     return Trace(StoredTrace(entry.path, name), entry, is_temporary=is_temporary)
 
 
@@ -121,7 +131,7 @@ def convert(path: str | os.PathLike[str], target: str | os.PathLike[str]) -> Tra
         with open(name) as trace:
             trace.save(target)
     else:
-        _create(Path(target), lambda folder: conversion.convert(name, folder))
+        folders.create(Path(target), lambda folder: conversion.convert(name, folder))
     return open(target)
 
 
@@ -131,16 +141,6 @@ def _stored_folder(name: str) -> Path | None:
         return path
     is_manifest = path.name == manifest.FILE_NAME and path.parent.suffix == ".loom"
     return path.parent if is_manifest else None
-
-
-def _create(target: Path, fill: conversion.Fill) -> None:
-    with naming(target):
-        if os.path.lexists(target):
-            raise folders.already_exists(target)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if not folders.build(target, fill):
-            raise folders.already_exists(target)
-        (target / folders.LOCK).unlink()
 
 
 def _release(stored: StoredTrace, entry: cache.Entry | None, is_temporary: bool, pid: int) -> None:

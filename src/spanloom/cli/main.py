@@ -6,27 +6,20 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 import spanloom
+from spanloom.cli import recording
+from spanloom.cli.options import format_option
 from spanloom.model.errors import SpanloomError
+from spanloom.model.lean import block_heavy_imports
 
 if TYPE_CHECKING:
     from spanloom.api.trace import Trace
 
-_ABSENT: Any = None
-
 _trace_argument = click.argument("trace", type=click.Path(readable=False, allow_dash=True))
-_format_option = click.option(
-    "--format",
-    "style",
-    type=click.Choice(["table", "json", "csv"], case_sensitive=False),
-    default="table",
-    show_default=True,
-    help="How to print the result.",
-)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -38,21 +31,10 @@ def commands() -> None:
     """
 
 
-@commands.command(context_settings={"allow_interspersed_args": False})
-@click.option("-o", "--output", type=click.Path(), help="The new trace.  [default: NAME-TIME.loom]")
-@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-def record(output: str | None, command: tuple[str, ...]) -> None:
-    """Run COMMAND and record it; exit with its status."""
-    from spanloom.cli.text import tell, tell_notices
-    from spanloom.recorder.launch import record_command
-
-    outcome = record_command(command, output)
-    tell_notices(outcome.notices)
-    if outcome.failure:
-        tell(outcome.failure)
-        sys.exit(outcome.exit_status or 1)
-    tell(f"recorded {outcome.span_count:,} span{'s' * (outcome.span_count != 1)} in {outcome.path}")
-    sys.exit(outcome.exit_status)
+commands.add_command(recording.record)
+commands.add_command(recording.items)
+commands.add_command(recording.pause)
+commands.add_command(recording.resume)
 
 
 @commands.command()
@@ -60,7 +42,7 @@ def record(output: str | None, command: tuple[str, ...]) -> None:
 @click.option(
     "--top", type=click.IntRange(1, 10**6), default=8, show_default=True, help="Rows per list."
 )
-@_format_option
+@format_option
 def summary(trace: str, top: int, style: str) -> None:
     """Show where the time went, on one screen."""
     from spanloom.cli.summary import print_summary
@@ -72,7 +54,7 @@ def summary(trace: str, top: int, style: str) -> None:
 @commands.command()
 @_trace_argument
 @click.argument("query")
-@_format_option
+@format_option
 def sql(trace: str, query: str, style: str) -> None:
     """Run a DuckDB query.
 
@@ -115,7 +97,7 @@ def _opened(path: str) -> Iterator["Trace"]:
 
 def main() -> None:
     gc.disable()  # a command makes few cycles, and collecting slows every import
-    sys.modules.update(dict.fromkeys(["numpy", "pandas"], _ABSENT))  # pyarrow would load them
+    block_heavy_imports()
     sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()
     status = 1
     try:

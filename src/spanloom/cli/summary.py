@@ -5,11 +5,13 @@ import shutil
 from collections.abc import Iterator
 from typing import Any
 
+from spanloom.analysis.summary import MOST_NAMES
 from spanloom.api.trace import Trace
 from spanloom.cli.results import Layout, csv_text, json_array, write
 from spanloom.cli.text import for_terminal
 
 Rows = list[dict[str, Any]]
+_MOST_THREADS = 32
 _UNITS = ((10**9, "s"), (10**6, "ms"), (10**3, "us"))
 
 
@@ -52,6 +54,7 @@ def _screen(trace: Trace, sections: dict[str, Rows]) -> Iterator[str]:
     if (job := trace.job) and job["exit_status"] is not None:
         command = for_terminal(shlex.join(map(str, job["command"])))
         yield f"{command[:200]}: exit status {for_terminal(str(job['exit_status']))}\n"
+    yield from _open_spans(sections["open_spans"], overview)
     yield _section(
         ["Busiest tracks", "spans", "busy", "share"],
         [
@@ -80,7 +83,7 @@ def _screen(trace: Trace, sections: dict[str, Rows]) -> Iterator[str]:
             [
                 f"{row['name']} ({row['unit']})" if row["unit"] else row["name"],
                 f"{row['count']:,}",
-                *("-" if row[s] is None else f"{row[s]:,.6g}" for s in statistics),
+                *(_figure(row[s]) for s in statistics),
             ]
             for row in sections["counters"]
         ],
@@ -89,6 +92,27 @@ def _screen(trace: Trace, sections: dict[str, Rows]) -> Iterator[str]:
         yield "\nNotices\n"
     for notice in sections["notices"]:
         yield for_terminal(f"{notice['kind']} ({notice['count']:,}): {notice['message']}") + "\n"
+
+
+def _figure(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.6g}"
+
+
+def _open_spans(threads: Rows, overview: dict[str, Any]) -> Iterator[str]:
+    if threads:
+        yield "\nAt the end\n"
+    for thread in threads[:_MOST_THREADS]:
+        doing = f"in {'... > ' * (thread['depth'] > MOST_NAMES)}{thread['stack']}"
+        if thread["stack"] is None:
+            doing = f"in no span, after {thread['last_finished']}"
+        since_ns = max(0, thread["since_ns"] - overview["start_ns"])
+        before_ns = max(0, overview["end_ns"] - thread["since_ns"])
+        when = f"since {duration(since_ns)}, {duration(before_ns)} before the end"
+        yield for_terminal(f"{_track_name(thread)}: {doing[-400:]} ({when})") + "\n"
+    if len(threads) > _MOST_THREADS:
+        yield "and more; --format json lists them\n"
 
 
 def _section(header: list[str], rows: list[list[str]]) -> str:
@@ -101,7 +125,8 @@ def _section(header: list[str], rows: list[list[str]]) -> str:
 
 def _track_name(track: dict[str, Any]) -> str:
     process = f"{track['process']} ({track['labels']})" if track["labels"] else track["process"]
-    return f"{process} / {track['thread']}"
+    rank = "" if track["rank"] is None else f"rank {track['rank']}: "
+    return f"{rank}{process} / {track['thread']}"
 
 
 def _values(rows: Rows) -> list[list[Any]]:

@@ -286,9 +286,16 @@ def integers(column: pa.Array) -> cython.pointer[int64_t]:
 
 
 def array_of(values: list, kind: pa.DataType) -> pa.Array:
-    """Texts or integers, with nulls. `pa.array` would first import pandas, for half a second."""
+    """Texts or numbers, with nulls. `pa.array` would first import pandas, for half a second."""
+    if pa.types.is_dictionary(kind):
+        labels: dict = {}
+        indices = [labels.setdefault(value, len(labels)) for value in values]
+        return pa.DictionaryArray.from_arrays(
+            array_of(indices, kind.index_type), array_of(list(labels), pa.string()), safe=False
+        )
     validity = bytearray((len(values) + 7) // 8)
     is_text: cython.bint = kind == pa.string()
+    is_float: cython.bint = kind == pa.float64()
     texts, numbers = Text(), Rows(1)
     row: cython.Py_ssize_t
     for row, value in enumerate(values):
@@ -296,6 +303,8 @@ def array_of(values: list, kind: pa.DataType) -> pa.Array:
         if is_text:
             encoded: bytes = (value or "").encode(errors="replace")
             texts.add(Slice(encoded, len(encoded)))
+        elif is_float:
+            cython.cast(cython.p_double, numbers.add())[0] = value
         else:
             numbers.add()[0] = value or 0
     _, *buffers = (texts.to_arrow() if is_text else numbers.column(0, kind)).buffers()

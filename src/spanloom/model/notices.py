@@ -23,12 +23,35 @@ MESSAGES = {
     "unfinished_span": "spans have no end, or no usable duration, and are kept as unfinished",
     "changed_while_read": "the file kept changing while it was read",
     "shortened_event": "events were too large for the ring, so their name or arguments were cut",
-    "dropped_event": "events came from a signal handler while the probe was starting",
+    "dropped_event": "events found no room in the buffer and were dropped",
+    "overwritten_event": "events were older than what the flight recorder keeps",
+    "buffer_wait": "times the program waited for room in its buffer; nothing was lost",
+    "small_buffer": "processes got a smaller buffer, since shared memory is short",
+    "no_shared_memory": "shared memory is full or missing",
+    "paused": "times the recording was paused",
+    "no_steps": "no step was recorded",
+    "write_failed": "the trace could not be written for a time",
+    "recorder_died": "times the recorder died; its journal and buffers were recovered",
+    "still_recording": "the recording goes on; this is the trace so far",
+    "recording_cut_off": "the recording was never finished; its last second may be missing",
+    "damaged_journal": "the journal is damaged, and was read only up to the damage",
+    "item_unavailable": "an item cannot be recorded here",
+    "item_failed": "an item failed, and recorded nothing more",
+    "item_incomplete": "an item could not record everything",
+    "unknown_counter": "a pattern selected no counter",
     "unrecorded_process": "processes could not be recorded",
     "damaged_ring": "rings were overwritten by their program; later events in them were lost",
     "still_running": "processes outlived the recording; their later events are not in it",
     "nothing_recorded": "the program made no call to spanloom.span, mark or counter",
 }
+
+
+def message_of(kind: str, detail: str) -> str:
+    return f"{MESSAGES[kind]} ({detail})" if detail else MESSAGES[kind]
+
+
+def notice_row(kind: str, count: int, detail: str = "", **place: int) -> dict[str, object]:
+    return {"kind": kind, "count": count, "message": message_of(kind, detail), **place}
 
 
 class Notices:
@@ -47,15 +70,14 @@ class Notices:
         for kind, count in later.counts.items():
             self.add(kind, count, later._details[kind])
 
+    def entries(self) -> list[tuple[str, int, str]]:
+        return [(kind, count, self._details[kind]) for kind, count in self.counts.items()]
+
     def batch(self) -> Batch:
         return Batch.of_rows(
             "notices",
             (
-                {"kind": kind, "count": count, "message": self._message(kind)}
+                notice_row(kind, count, self._details[kind])
                 for kind, count in sorted(self.counts.items())
             ),
         )
-
-    def _message(self, kind: str) -> str:
-        detail = self._details[kind]
-        return f"{MESSAGES[kind]} ({detail})" if detail else MESSAGES[kind]

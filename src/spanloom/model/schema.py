@@ -64,6 +64,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         optional="track_id start_ns end_ns",
     ),
 }
+EVENT_TABLES = ("spans", "marks", "samples", "flow_ends")
 
 
 class Batch(NamedTuple):
@@ -84,3 +85,27 @@ class Batch(NamedTuple):
             for field in SCHEMAS[table]
         ]
         return cls.of_columns(table, columns)
+
+    @classmethod
+    def of_tuples(cls, table: str, rows: Iterable[Sequence[object]]) -> "Batch":
+        """At least one row, each with a value for every column."""
+        columns = zip(zip(*rows, strict=True), SCHEMAS[table].types, strict=True)
+        return cls.of_columns(table, [array_of(list(values), kind) for values, kind in columns])
+
+    @classmethod
+    def decode(cls, table: str, encoded: pa.Buffer) -> "Batch":
+        return cls(table, pa.ipc.open_stream(encoded).read_next_batch())
+
+    def encode(self, sink: pa.NativeFile) -> None:
+        with pa.ipc.new_stream(sink, self.rows.schema) as stream:
+            stream.write_batch(self.rows)
+
+    def checked(self) -> "Batch":
+        """For rows from another process. Raises `ValueError` if they could not be stored."""
+        self.rows.validate(full=True)
+        columns = zip(SCHEMAS[self.table], self.rows.columns, strict=True)
+        if self.rows.schema != SCHEMAS[self.table] or any(
+            column.null_count and not field.nullable for field, column in columns
+        ):
+            raise ValueError(f"rows do not fit the table {self.table}")
+        return self

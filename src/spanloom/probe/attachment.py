@@ -1,8 +1,6 @@
-"""Create this process's ring in the recorder's folder.
+"""This process's tie to a recording, and the making of its ring."""
 
-Each side holds a `flock` for as long as it lives, which is how the other tells that it died.
-"""
-
+import errno
 import fcntl
 import mmap
 import os
@@ -11,67 +9,74 @@ import struct
 import sys
 from contextlib import suppress
 
+from spanloom.probe import arguments  # noqa: F401  (the first event must import nothing)
+from spanloom.probe.control import VERSION, Control, is_recorded
+from spanloom.probe.steps import Steps
 from spanloom.probe.tracks import Tracks
 
-RECORDER_LOCK = "recorder.lock"
 RING_SUFFIX = ".ring"
 FAILURE_SUFFIX = ".failed"
+LEAST_RING_BYTES = 1 << 16
+_BACKEND_RING_BYTES = 1 << 18
 # Containers often have 64 MB of shared memory, so later processes settle for less.
-_CAPACITIES = (8 << 20, 1 << 20, 1 << 17)
 _SHARE_OF_FREE = 8
 
 
-def is_held(path: str) -> bool:
-    try:
-        with open(path, "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except FileNotFoundError:
-        return False
-    except OSError:  # it is held, or we are out of descriptors and cannot tell
-        return True
-    return False
-
-
-def is_recorded(folder: str) -> bool:
-    """Whether the recorder that owns this folder of rings is alive."""
-    return is_held(os.path.join(folder, RECORDER_LOCK))
-
-
-class Ring:
-    def __init__(self, folder: str, memory: mmap.mmap) -> None:
-        self.memory = memory
-        self.tracks = Tracks()
-        self._folder = folder
+class Attachment:
+    def __init__(self, control: Control, is_backend: bool) -> None:
+        self.control = control
+        self.tracks = Tracks(control)
+        self.steps = Steps(control)
+        self._is_backend = is_backend
 
     @classmethod
-    def create(cls, folder: str | None, header_size: int, version: int) -> "Ring | None":
-        """None if there is no recorder, or no room; the recorder is told of the latter."""
-        if not folder or not is_recorded(folder):
+    def to(cls, folder: str, is_backend: bool) -> "Attachment | None":
+        """None if the recording is over. Its recorder may be dead: the rings can be recovered."""
+        try:
+            control = Control(folder)
+        except OSError as error:
+            if is_recorded(folder):
+                _report(folder, error.errno)
             return None
-        path = os.path.join(folder, f"{os.getpid()}-{os.urandom(4).hex()}")
+        if control.version != VERSION:
+            _report(folder, errno.EPROTO)
+            return None
+        return None if control.is_closed else cls(control, is_backend)
+
+    def begin(self) -> None:
+        if self.control.end_step:
+            self.steps.watch()
+
+    def create_ring(self, header_size: int) -> mmap.mmap | None:
+        """None if there is no room; the recorder is told."""
+        folder = self.control.folder
+        path = os.path.join(folder, _unique_name())
         try:
             room = os.statvfs(folder)
             share = room.f_bavail * room.f_frsize // _SHARE_OF_FREE
-            capacity = next((size for size in _CAPACITIES if size <= share), _CAPACITIES[-1])
+            wanted = _BACKEND_RING_BYTES if self._is_backend else self.control.ring_bytes
+            capacity = max(LEAST_RING_BYTES, min(wanted, share)) & ~7
             with open(path, "x+b", buffering=0) as file:
                 fcntl.flock(file, fcntl.LOCK_EX)  # the map keeps it once the file is closed
                 _reserve(file.fileno(), header_size + capacity)
                 memory = mmap.mmap(file.fileno(), 0)
-            struct.pack_into("QQ", memory, 0, version, capacity)
+            struct.pack_into("QQQ", memory, 0, self.control.version, capacity, self._is_backend)
             os.rename(path, path + RING_SUFFIX)
         except OSError as error:
             with suppress(OSError):
                 os.unlink(path)
-            with suppress(OSError):  # a name takes no space
-                os.mkdir(f"{path}-{error.errno}{FAILURE_SUFFIX}")
+            _report(folder, error.errno)
             return None
-        return cls(folder, memory)
+        return memory
 
-    def has_recorder(self) -> bool:
-        return is_recorded(self._folder)
 
-    def close(self) -> None:
-        self.memory.close()
+def _unique_name() -> str:
+    return f"{os.getpid()}-{os.urandom(4).hex()}"
+
+
+def _report(folder: str, code: int | None) -> None:
+    with suppress(OSError):  # a name takes no space
+        os.mkdir(os.path.join(folder, f"{_unique_name()}-{code}{FAILURE_SUFFIX}"))
 
 
 def _reserve(descriptor: int, size: int) -> None:

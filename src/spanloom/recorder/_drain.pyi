@@ -1,5 +1,5 @@
 import mmap
-from collections.abc import Callable
+from typing import Any
 
 from spanloom.model._columns import Events
 
@@ -8,10 +8,21 @@ class Tables:
     marks: Events
     samples: Events
 
+class Rest:
+    began: list[tuple[int, list[Any]]]
+    ended: list[tuple[int, int]]
+    messages: list[tuple[str, str]]
+    waits: int
+
 class RingReader:
-    shortened: int
-    dropped: int
     is_damaged: bool
-    def __init__(self, memory: mmap.mmap, add_track: Callable[[bytes], int]) -> None: ...
-    def drain(self, tables: Tables) -> float: ...
-    def finish(self, tables: Tables) -> int: ...
+    is_backend: bool
+    is_waited_for: bool
+    position: int
+    capacity: int
+    head: int
+    shortened: int
+    dropped: tuple[int, int, int]
+    def __init__(self, memory: mmap.mmap, position: int) -> None: ...
+    def drain(self, tables: Tables, most_bytes: int) -> Rest: ...
+    def release(self) -> None: ...

@@ -1,14 +1,20 @@
-"""The process behind `spanloom.record`. It records until it is sent a line or its parent dies."""
+"""A recorder with no terminal: the one behind `spanloom.record`, or a dead one's successor."""
 
 import json
 import os
-import select
+import shutil
 import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
 
+from spanloom.backends.launch import Launch
 from spanloom.model.errors import SpanloomError
+from spanloom.model.lean import block_heavy_imports
+from spanloom.recorder.opening import opening
+from spanloom.recorder.rings import RingFolder
+from spanloom.recorder.settings import Settings
+from spanloom.recorder.standby import MOST_TAKEOVERS, Standby
 
 
 def _reply(**message: object) -> None:
@@ -16,28 +22,38 @@ def _reply(**message: object) -> None:
         os.write(1, json.dumps(message).encode() + b"\n")
 
 
-def main(path: str, *command: str) -> None:
-    parent = os.getppid()
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler sends it to all of a job
-    from spanloom.recorder.session import Session
+def record_parent(parent: str) -> None:
+    settings = Settings(**json.loads(sys.stdin.readline()))
+    path, launch = Path(settings.output or ""), Launch(int(parent), is_running=True)
+    try:
+        with opening(path, settings.command, settings, launch) as opened:
+            opened.rings.set_program(int(parent))
+    except SpanloomError as error:
+        _reply(error=str(error), kind=type(error).__name__)
+        return
+    _reply(rings=str(opened.rings.path), launch=launch.changes())
+    outcome = opened.session.run(opened.rings.watch_program, lambda: None)
+    opened.dismiss_standby()
+    _reply(failure=outcome.failure)
 
-    def is_over(patience_s: float) -> bool:
-        return bool(select.select([sys.stdin], [], [], patience_s)[0]) or os.getppid() != parent
+
+def take_over(folder: str, lock: str, takeovers: str) -> None:
+    try:
+        rings = RingFolder(Path(folder), int(lock))
+    except FileNotFoundError:  # the recorder died as it removed the folder
+        shutil.rmtree(folder, ignore_errors=True)
+        return
+    standby = Standby(rings, int(takeovers)) if int(takeovers) < MOST_TAKEOVERS else None
+    from spanloom.recorder.recovery import carry_on
 
     try:
-        with Session(Path(path)) as session:
-            _reply(rings=str(session.rings))
-            try:
-                session.drain_until(is_over)
-                session.finish(command or ["python"], None, ours=parent)
-            except OSError as error:
-                _reply(error=session.abandon(error, lambda: None).failure)
-                return
-    except SpanloomError as error:
-        _reply(error=str(error))
-    else:
-        _reply(finished=True)
+        carry_on(rings, to_the_end=True)
+    finally:
+        if standby:  # it would only fail in the same way
+            standby.dismiss()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    signal.signal(signal.SIGTERM, lambda *_: None)  # a scheduler sends it to all of a job
+    block_heavy_imports()
+    (record_parent if sys.argv[1] == "record" else take_over)(*sys.argv[2:])

@@ -1,40 +1,112 @@
 """Record a command from outside."""
 
+import errno
 import itertools
 import os
+import shutil
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
-from spanloom.model.errors import naming
-from spanloom.probe._probe import VARIABLE
-from spanloom.recorder.session import Outcome, Session
+from spanloom.backends.launch import Launch
+from spanloom.model.errors import SpanloomError, naming
+from spanloom.probe import control
+from spanloom.recorder.opening import Opened, opening
+from spanloom.recorder.rings import TICK_S
+from spanloom.recorder.settings import Settings
 from spanloom.recorder.signals import Relay
+from spanloom.recorder.wrapping import Wrapped
+from spanloom.store import manifest
+
+if TYPE_CHECKING:
+    from spanloom.recorder.session import Outcome
 
 
-def record_command(command: Sequence[str], output: str | None) -> Outcome:
-    """The program inherits our input, output and other open files."""
-    with Relay() as relay, Session(Path(output) if output else _unused_name(command)) as session:
-        with naming(command[0]):
-            environment = os.environ | {VARIABLE: str(session.rings)}
-            program = subprocess.Popen(command, env=environment, close_fds=False)
+class Program:
+    """The command, which inherits our input, output and other open files."""
 
-        def is_over(patience_s: float) -> bool:
-            time.sleep(patience_s)
-            relay.pass_to(program)
-            return program.poll() is not None
+    def __init__(self, command: Sequence[str], opened: Opened, relay: Relay) -> None:
+        self.status: int | None = None
+        self._command, self._opened, self._relay = command, opened, relay
+        self._wrapped = None
+        if wrapper := opened.launch.wrapper:
+            if not shutil.which(command[0]):
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+            self._wrapped = Wrapped(opened.rings.path, wrapper, command)
+        self._start(self._wrapped.command if self._wrapped else command)
 
-        def exit_status() -> int:
-            while program.poll() is None:
-                is_over(0.01)
-            return program.returncode if program.returncode >= 0 else 128 - program.returncode
+    def watch(self) -> float | None:
+        """Seconds until it should be called again, or None once the program has ended."""
+        process, wrapped = self._process, self._wrapped
+        if (code := process.poll()) is None:
+            page = self._opened.rings.control
+            if self._relay.take_toggles() % 2:
+                page.request_pause(not page.has_pause(control.REQUESTED))
+            return self._relay.pass_to((wrapped and wrapped.pid) or process.pid) or TICK_S
+        if wrapped and not wrapped.pid and code >= 0 and not self._relay.has_received_any:
+            tool = os.path.basename(wrapped.command[0])
+            detail = f"{tool} ended with status {code} before the program, which ran without it"
+            self._opened.session.notices.append(("item_failed", detail))
+            self._wrapped = None
+            self._start(self._command)
+            return TICK_S
+        if self.status is None:
+            self.status = wrapped.status if wrapped else None
+        if self.status is None:
+            self.status = code if code >= 0 else 128 - code
+        return None
 
-        try:
-            session.drain_until(is_over)
-            return session.finish(command, exit_status())
-        except OSError as error:
-            return session.abandon(error, exit_status)
+    def wait(self) -> int:
+        while (patience_s := self.watch()) is not None:
+            self._opened.rings.sleep(patience_s)
+        return self.status or 0
+
+    def _start(self, command: Sequence[str]) -> None:
+        rings = self._opened.rings
+        self._process = subprocess.Popen(
+            command,
+            env=os.environ | self._opened.launch.variables(),
+            close_fds=False,
+            # By the child, so that it is known even if we are killed this instant.
+            preexec_fn=lambda: rings.set_program(os.getpid()),
+        )
+
+
+class Result(NamedTuple):
+    exit_status: int
+    has_failed: bool
+
+
+def record_command(
+    settings: Settings, report: Callable[[Path, "Outcome"], None], warn: Callable[[str, str], None]
+) -> Result:
+    """`warn` gets the notices that are known at the start, and `report` the finished trace."""
+    command = settings.command
+    path = Path(settings.output) if settings.output else _unused_name(command)
+    with Relay(settings.toggle_signal) as relay:
+        with opening(path, command, settings, Launch(os.getpid(), is_running=False)) as opened:
+            relay.wake_through(opened.rings.bell)
+            for notice in opened.session.notices:
+                warn(*notice)
+            with naming(command[0]):
+                program = Program(command, opened, relay)
+        outcome = opened.session.run(program.watch, lambda: program.status)
+        opened.dismiss_standby()
+        report(path, outcome)
+        if program.status is None:
+            _store_status(opened.rings.trace, program.wait())
+    return Result(program.status or 0, outcome.failure is not None)
+
+
+def _store_status(trace: Path, status: int) -> None:
+    """The program outlasted its recording, whose trace may be anywhere by now."""
+    with suppress(OSError, SpanloomError):
+        if "recording" not in (found := manifest.read(trace)):
+            found["job"]["exit_status"] = status
+            manifest.write(trace, found["sources"], found["job"])
 
 
 def _unused_name(command: Sequence[str]) -> Path:

@@ -1,162 +1,201 @@
-"""One recording: a folder of rings in shared memory, drained into a trace as they fill."""
+"""Follow a recording to its end, from its start or from where another recorder left off."""
 
-import fcntl
-import json
-import mmap
 import os
 import shutil
-import tempfile
 import time
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import NamedTuple
 
-from spanloom.model.errors import naming
-from spanloom.model.notices import Notices
-from spanloom.model.schema import SCHEMAS, Batch
-from spanloom.probe import attachment
-from spanloom.recorder._drain import RingReader, Tables
-from spanloom.store import folders, manifest
-from spanloom.store.writer import TraceWriter
+from spanloom.model.errors import SpanloomError
+from spanloom.probe import control
+from spanloom.recorder import books
+from spanloom.recorder._drain import RingReader
+from spanloom.recorder.offload import Offloader
+from spanloom.recorder.rings import SPOOL, TICK_S, RingFolder
+from spanloom.store.ledger import Keep
+from spanloom.store.recording import Recording
 
-_SHARED_MEMORY = "/dev/shm"
-_BATCH_ROWS = 1 << 16
-_BUSY_SLEEP_S, _IDLE_SLEEP_S = 0.0005, 0.005
-_CHECK_WRITERS_S = 0.05
+# Seconds until it wants to be asked again, or None once the program has ended.
+Watch = Callable[[], float | None]
+
+_BALLAST, _MOST_BALLAST_BYTES = "ballast", 16 << 20
+_ROOM_BYTES = 64 << 20  # free space at which a full disk is tried again
+_STRAGGLER_S = 0.2  # processes that were killed together do not end together
+_SILENT_BACKEND_S = 3  # beyond its own patience, at which it normally ends itself
 
 
 class Outcome(NamedTuple):
-    path: Path
     span_count: int
     notices: list[tuple[str, int, str]]
-    exit_status: int | None
     failure: str | None
 
 
 class Session:
-    """Claims `path` at once. If it is left without `finish`, nothing remains."""
+    def __init__(self, rings: RingFolder, notices: list[tuple[str, str]]) -> None:
+        """`rings` must have been claimed. `notices` are kinds and details to add."""
+        self.notices = notices
+        self._rings, self._control, self._settings = rings, rings.control, rings.settings
+        self._failure: str | None = None
+        self._end_ns = 0
+        self._is_cut_short = self._is_in_journal = False
 
-    def __init__(self, path: Path) -> None:
-        with naming(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
+    def run(self, watch: Watch, exit_status: Callable[[], int | None]) -> Outcome:
+        """Record until the program or the recording ends, and finish the trace."""
+        self._reserve_ballast()
+        while True:
             try:
-                path.mkdir()
-            except FileExistsError:
-                raise folders.already_exists(path) from None
-        self._path, self._location = path, path.absolute()
-        has_shared_memory = os.access(_SHARED_MEMORY, os.W_OK)
-        self.rings = Path(
-            tempfile.mkdtemp(prefix="spanloom-", dir=_SHARED_MEMORY if has_shared_memory else None)
-        )
-        self._lock = (self.rings / attachment.RECORDER_LOCK).open("wb")
-        fcntl.flock(self._lock, fcntl.LOCK_EX)
-        self._readers: dict[str, RingReader] = {}
-        self._tables, self._notices = Tables(), Notices()
-        self._writer = TraceWriter(self._location)
-        self._tracks: list[dict[str, Any]] = []
-        self._track_count = self._span_count = 0
-        self._is_finished = False
-        self._start_ns = _now_ns()
-        self._base_ns = time.time_ns() - self._start_ns
+                with self._offloading() as (offloader, recording):
+                    self._rings.apply_policy()
+                    self._follow(offloader, watch)
+                    return self._finish(offloader, recording, exit_status())
+            except (OSError, SpanloomError) as error:
+                self._give_up(error)
+            if not self._wait_for_room(watch):
+                return self._salvage(exit_status())
 
-    def __enter__(self) -> Self:
-        return self
+    def catch_up(self) -> None:
+        """Stand in for a moment, for a program that runs on without a recorder."""
+        with self._offloading() as (offloader, _):
+            offloader.offload(_any_ring, review=True)
+            offloader.commit(even_if_empty=True)
 
-    def __exit__(self, *error: object) -> None:
-        self._release_program()
-        self._writer.close()
-        if not self._is_finished:
-            shutil.rmtree(self._location, ignore_errors=True)
+    def is_ending(self) -> bool:
+        settings, elapsed_s = self._settings, (time.monotonic_ns() - self._control.start_ns) / 1e9
+        if self._control.has_pause(control.DELAYED) and elapsed_s >= settings.delay:
+            self._control.set_pause(control.DELAYED, False)
+        self._is_cut_short = bool(settings.duration and elapsed_s >= self._deadlines_s()[1])
+        return self._is_cut_short or self._control.has_pause(control.ENDING)
 
-    def drain_until(self, is_over: Callable[[float], bool]) -> None:
-        """`is_over` may wait for as many seconds as it is given."""
-        pause_s = checked_s = 0.0
-        while not is_over(pause_s):
-            if is_checking := time.monotonic() - checked_s > _CHECK_WRITERS_S:
-                checked_s = time.monotonic()
-            fullest = self._drain(retire=is_checking)
-            pause_s = 0 if fullest > 0.25 else _BUSY_SLEEP_S if fullest > 0.005 else _IDLE_SLEEP_S
+    @contextmanager
+    def _offloading(self) -> Iterator[tuple[Offloader, Recording]]:
+        kept = self._settings.kept
+        keep = Keep(kept[0], round(kept[1] * 1e9)) if kept else None
+        with closing(Recording(self._rings.trace, keep)) as recording:
+            offloader = Offloader(self._rings, recording)
+            books.begin(offloader, self._control)
+            self._commit_notices(offloader)
+            yield offloader, recording
 
-    def finish(self, command: Sequence[str], exit_status: int | None, *, ours: int = 0) -> Outcome:
-        """Write the trace. Process `ours` may still be running without that being a loss."""
-        self._drain(retire=True)
-        for name in list(self._readers):
-            self._notices.add("still_running", not name.startswith(f"{ours}-"))
-            self._retire(name)
-        end_ns = _now_ns()
-        self._release_program()
-        if not self._track_count and not self._notices.counts:
-            self._notices.add("nothing_recorded")
-        self._flush(least_rows=1)
-        self._writer.add(notices := self._notices.batch())
-        job = manifest.Job(
-            command=list(command), exit_status=exit_status, start_ns=self._start_ns, end_ns=end_ns
-        )
-        metadata = {"clock": "CLOCK_MONOTONIC", "baseTimeNanoseconds": self._base_ns}
-        self._writer.finish(os.path.basename(command[0]), "spanloom", metadata, job)
-        self._is_finished = True
-        rows = [(row["kind"], row["count"], row["message"]) for row in notices.rows.to_pylist()]
-        return Outcome(self._path, self._span_count, rows, exit_status, None)
+    def _commit_notices(self, offloader: Offloader) -> None:
+        for kind, detail in self.notices:
+            offloader.count(kind, detail)
+        offloader.commit()
+        self.notices.clear()
 
-    def abandon(self, error: OSError, wait: Callable[[], int | None]) -> Outcome:
-        """The trace cannot be written. Let the program run on without a recorder."""
-        self._release_program()
-        cause = os.strerror(error.errno) if error.errno else error
-        return Outcome(self._path, 0, [], wait(), f"{self._path}: {cause}; no trace was written")
+    def _follow(self, offloader: Offloader, watch: Watch) -> None:
+        settings, reviewed_s = self._settings, 0.0
+        is_wanted = _any_ring if settings.periodic_offload else _ring_in_need
+        while True:
+            asked = self._control.flushes_asked
+            if (patience_s := watch()) is None or self.is_ending():
+                return
+            is_asked, now_s = asked != self._control.flushes_done, time.monotonic()
+            if review := is_asked or now_s - reviewed_s > 4 * TICK_S:
+                reviewed_s = now_s
+            books.note_pauses(offloader, self._control)
+            offloader.offload(_any_ring if is_asked else is_wanted, review=review)
+            if is_asked:
+                offloader.commit(even_if_empty=True)
+                self._control.flushes_done = asked
+            self._sleep(offloader, now_s + settings.offload_interval, patience_s)
 
-    def _release_program(self) -> None:
-        self._lock.close()
-        shutil.rmtree(self.rings, ignore_errors=True)
+    def _sleep(self, offloader: Offloader, until_s: float, patience_s: float) -> None:
+        now_s, start_s = time.monotonic(), self._control.start_ns / 1e9
+        coming = [
+            start_s + offset_s for offset_s in self._deadlines_s() if start_s + offset_s > now_s
+        ]
+        self._rings.sleep(min(until_s, now_s + patience_s, *coming) - now_s)
 
-    def _drain(self, *, retire: bool) -> float:
-        self._discover()
-        fullest = 0.0
-        for name, reader in list(self._readers.items()):
-            if retire and not attachment.is_held(str(self.rings / name)):
-                self._retire(name)
-            else:
-                fullest = max(fullest, reader.drain(self._tables))
-            self._flush(least_rows=_BATCH_ROWS)
-        return fullest
+    def _deadlines_s(self) -> tuple[float, float]:
+        return self._settings.delay, self._settings.delay + (self._settings.duration or 0)
 
-    def _discover(self) -> None:
-        for name in os.listdir(self.rings):
-            path = self.rings / name
-            if name.endswith(attachment.FAILURE_SUFFIX):
-                code = path.stem.rpartition("-")[2]
-                cause = os.strerror(int(code)) if code.isdecimal() else code
-                self._notices.add("unrecorded_process", detail=f"{self.rings.parent}: {cause}")
-                path.rmdir()
-            elif name.endswith(attachment.RING_SUFFIX) and name not in self._readers:
-                with path.open("r+b") as file:
-                    self._readers[name] = RingReader(mmap.mmap(file.fileno(), 0), self._add_track)
+    def _finish(self, offloader: Offloader, recording: Recording, status: int | None) -> Outcome:
+        self._announce_end()
+        if "end_ns" not in recording.state["job"]:
+            self._let_stop(offloader)
+            for name, reader in list(offloader.readers.items()):
+                offloader.count(
+                    "still_running", count=not (reader.is_backend or self._is_cut_short)
+                )
+                offloader.retire(name)
+            books.close(offloader, self._rings, self._end_ns, status)
+        self._commit_notices(offloader)
+        recording.sync()
+        self._is_in_journal = True
+        shutil.rmtree(self._rings.trace / SPOOL, ignore_errors=True)
+        (self._rings.trace / _BALLAST).unlink(missing_ok=True)
+        notices = recording.finish()
+        self._rings.remove()
+        return Outcome(recording.span_count, notices, self._failure)
 
-    def _retire(self, name: str) -> None:
-        reader = self._readers.pop(name)
-        reader.drain(self._tables)
-        self._notices.add("unfinished_span", reader.finish(self._tables))
-        self._notices.add("shortened_event", reader.shortened)
-        self._notices.add("dropped_event", reader.dropped)
-        self._notices.add("damaged_ring", reader.is_damaged)
-        (self.rings / name).unlink()
+    def _announce_end(self) -> None:
+        self._rings.announce_end()
+        self._end_ns = self._end_ns or time.monotonic_ns()
 
-    def _add_track(self, description: bytes) -> int:
-        unnamed = {"track_id": self._track_count, "pid": "", "tid": "", "kind": "thread"}
-        self._tracks.append(unnamed | json.loads(description))
-        self._track_count += 1
-        return self._track_count - 1
+    def _let_stop(self, offloader: Offloader) -> None:
+        """Go on draining while backends send what they still hold."""
+        began_s = heard_s = time.monotonic()
+        while True:
+            before = offloader.drained_bytes
+            offloader.offload(_any_ring, review=True)
+            backends = [name for name, reader in offloader.readers.items() if reader.is_backend]
+            now_s = time.monotonic()
+            heard_s = now_s if offloader.drained_bytes != before else heard_s
+            is_early = now_s - began_s < _STRAGGLER_S and not self._is_cut_short
+            if not (backends or (offloader.readers and is_early)):
+                return
+            patience_s = max((each[1] for each in offloader.state["backends"].values()), default=0)
+            if now_s - heard_s > patience_s + _SILENT_BACKEND_S:
+                return
+            self._rings.sleep(min(0.05, 0.001 + (now_s - began_s) / 10))
 
-    def _flush(self, *, least_rows: int) -> None:
-        for table in ("spans", "marks", "samples"):
-            events = getattr(self._tables, table)
-            if len(events) >= least_rows:
-                self._span_count += len(events) if table == "spans" else 0
-                self._writer.add(Batch.of_columns(table, events.columns(SCHEMAS[table])))
-                events.clear()
-        if len(self._tracks) >= least_rows:
-            self._writer.add(Batch.of_rows("tracks", self._tracks))
-            self._tracks.clear()
+    def _reserve_ballast(self) -> None:
+        """Disk space that is given back to finish the trace with."""
+        with suppress(OSError), (self._rings.trace / _BALLAST).open("xb") as file:
+            size = min(_MOST_BALLAST_BYTES, shutil.disk_usage(self._rings.trace).free // 4)
+            os.posix_fallocate(file.fileno(), 0, size)
+
+    def _give_up(self, error: Exception) -> None:
+        self._control.when_full = control.GIVE_UP
+        code = getattr(error, "errno", None)
+        self._failure = os.strerror(code) if code else str(error)
+        if (notice := ("write_failed", self._failure)) not in self.notices:
+            self.notices.append(notice)
+
+    def _wait_for_room(self, watch: Watch) -> bool:
+        """False if the recording ended first."""
+        retry_s = time.monotonic() + 1
+        while (patience_s := watch()) is not None and not self.is_ending():
+            if time.monotonic() > retry_s and self._has_room():
+                return True
+            self._control.flushes_done = self._control.flushes_asked
+            self._rings.sleep(min(patience_s, TICK_S))
+        return False
+
+    def _has_room(self) -> bool:
+        try:
+            return shutil.disk_usage(self._rings.trace).free > _ROOM_BYTES
+        except OSError:
+            return False
+
+    def _salvage(self, exit_status: int | None) -> Outcome:
+        """Finish with what room there is. At worst the journal stays, and opens as it is."""
+        self._announce_end()
+        with suppress(OSError):
+            (self._rings.trace / _BALLAST).unlink()
+        for is_discarding in (False, True) if self._has_room() else (True,):
+            with suppress(OSError, SpanloomError), self._offloading() as (offloader, recording):
+                offloader.is_discarding = is_discarding
+                return self._finish(offloader, recording, exit_status)
+        if self._is_in_journal or not self._rings.trace.exists():
+            self._rings.remove()
+        return Outcome(0, [], self._failure)
 
 
-def _now_ns() -> int:
-    return time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+def _any_ring(reader: RingReader) -> bool:
+    return True
+
+
+def _ring_in_need(reader: RingReader) -> bool:
+    return reader.is_backend or reader.is_waited_for

@@ -24,6 +24,11 @@ _WITNESS = """
 
 
 class Relay:
+    def __init__(self, toggle: int | None) -> None:
+        """`toggle` is a signal to keep for ourselves."""
+        self.has_received_any = False
+        self._toggle, self._toggles = toggle, 0
+
     def __enter__(self) -> Self:
         passed = [int(getattr(signal, f"SIG{name}", 0)) for name in _NAMED]
         passed += range(getattr(signal, "SIGRTMIN", 0), getattr(signal, "SIGRTMAX", 0))
@@ -42,24 +47,43 @@ class Relay:
         self._received: deque[tuple[int, float]] = deque()
         self._to_group: set[int] = set()
         self._previous = {number: signal.signal(number, self._receive) for number in caught}
+        if self._toggle:
+            self._previous.setdefault(self._toggle, signal.signal(self._toggle, self._receive))
+        # A handler of any kind makes the program's end wake us.
+        self._previous[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, lambda *_: None)
         return self
 
     def __exit__(self, *error: object) -> None:
+        signal.set_wakeup_fd(-1)
         with self._witness:
             self._witness.kill()
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 
-    def _receive(self, number: int, frame: FrameType | None) -> None:
-        self._received.append((number, time.monotonic()))
+    def wake_through(self, descriptor: int) -> None:
+        signal.set_wakeup_fd(descriptor, warn_on_full_buffer=False)
 
-    def pass_to(self, program: "subprocess.Popen[bytes]") -> None:
+    def take_toggles(self) -> int:
+        taken = self._toggles
+        self._toggles -= taken
+        return taken
+
+    def _receive(self, number: int, frame: FrameType | None) -> None:
+        if number == self._toggle:
+            self._toggles += 1
+        else:
+            self.has_received_any = True
+            self._received.append((number, time.monotonic()))
+
+    def pass_to(self, pid: int) -> float:
+        """Returns the seconds in which it should be called again, or 0 if there is no need."""
         while self._received and time.monotonic() - self._received[0][1] > _GRACE_S:
             with suppress(BlockingIOError):
                 self._to_group.update(map(int, os.read(self._reports, 1 << 16).split()))
             number, _ = self._received.popleft()
             with suppress(ProcessLookupError):
-                if number not in self._to_group or os.getpgid(program.pid) != os.getpgrp():
-                    program.send_signal(number)
+                if number not in self._to_group or os.getpgid(pid) != os.getpgrp():
+                    os.kill(pid, number)
             if not self._received:
                 self._to_group.clear()
+        return _GRACE_S / 4 if self._received else 0

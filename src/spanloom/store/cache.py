@@ -89,7 +89,7 @@ def _evict(cache: Path, limit: float) -> None:
                 if found["draft"]:
                     _remove(path)
                 else:
-                    size = sum(file.stat().st_size for file in os.scandir(path))
+                    size = sum(file.lstat().st_size for file in path.iterdir())
                     entries.append((path.stat().st_mtime_ns, size, path))
     total = sum(size for _, size, _ in entries)
     for _, size, path in sorted(entries):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
-from spanloom.model.errors import TraceError
+from spanloom.model.errors import TraceError, naming
 
 LOCK = "lock"
 
@@ -70,7 +70,18 @@ def build(target: Path, fill: Callable[[Path], None]) -> bool:
     return False
 
 
-def already_exists(path: Path) -> TraceError:
+def create(target: Path, fill: Callable[[Path], None]) -> None:
+    """As `build`, for a folder that must be new."""
+    with naming(target):
+        if os.path.lexists(target):
+            raise _already_exists(target)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if not build(target, fill):
+            raise _already_exists(target)
+        (target / LOCK).unlink()
+
+
+def _already_exists(path: Path) -> TraceError:
     return TraceError(f"{path}: already exists; choose another name, or remove it first")
 
 

@@ -10,8 +10,9 @@ from spanloom.model.errors import TraceError, naming
 from spanloom.store.folders import write_durably
 
 FORMAT = "spanloom"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "manifest.json"
+METADATA_NAME = "metadata-0.json"
 TABLES = ("tracks", "spans", "marks", "samples", "flow_ends", "notices")
 _PLAIN_NAME = re.compile(r"\w[\w.-]*")
 
@@ -27,6 +28,7 @@ class Source(TypedDict):
     format: str
     metadata: str
     parts: dict[str, list[Part]]
+    first_span_id: NotRequired[int]
 
 
 class Job(TypedDict):
@@ -36,21 +38,53 @@ class Job(TypedDict):
     end_ns: int
 
 
+class Stretch(TypedDict):
+    """What one segment of the journal held."""
+
+    segment: int
+    bytes: int
+    end_ns: int
+
+
+class Progress(TypedDict):
+    """Only in a trace that is not whole yet."""
+
+    rings: str
+    segment: int  # the first that is not in the parts
+    stretches: list[Stretch]  # those that a flight recorder keeps
+    overwritten: int
+    overwritten_ns: int
+
+
 class Manifest(TypedDict):
     format: str
     format_version: int
     id: str
     sources: list[Source]
     job: NotRequired[Job]
+    recording: NotRequired[Progress]
 
 
-def write(folder: Path, sources: list[Source], job: Job | None = None) -> None:
+def write(
+    folder: Path, sources: list[Source], job: Job | None = None, recording: Progress | None = None
+) -> None:
     manifest = Manifest(
         format=FORMAT, format_version=FORMAT_VERSION, id=os.urandom(16).hex(), sources=sources
     )
     if job:
         manifest["job"] = job
+    if recording:
+        manifest["recording"] = recording
     write_durably(folder / FILE_NAME, json.dumps(manifest, indent=1).encode())
+
+
+def begin(folder: Path, job: Job, rings: str) -> None:
+    """Make an empty folder a trace that is being recorded."""
+    name = os.path.basename(job["command"][0])
+    parts: dict[str, list[Part]] = {table: [] for table in TABLES}
+    source = Source(name=name, format=FORMAT, metadata=METADATA_NAME, parts=parts)
+    progress = Progress(rings=rings, segment=0, stretches=[], overwritten=0, overwritten_ns=0)
+    write(folder, [source], job, progress)
 
 
 def read(folder: Path) -> Manifest:
@@ -87,6 +121,16 @@ def _check(folder: Path, manifest: Any) -> None:
     names = [manifest["id"], *files(manifest)]
     if manifest["format"] != FORMAT or not all(map(_PLAIN_NAME.fullmatch, names)):
         raise ValueError
+    numbers = [source.get("first_span_id", 0) for source in manifest["sources"]]
+    if "recording" in manifest:
+        progress = manifest["recording"]
+        numbers += [progress[key] for key in ("segment", "overwritten", "overwritten_ns")]
+        numbers += [manifest["job"]["start_ns"], len(progress["rings"] + "")]
+        numbers += [stretch["segment"] for stretch in progress["stretches"]]
+    if not manifest["sources"] or any(type(number) is not int for number in numbers):
+        raise ValueError
+    if "recording" in manifest:  # its parts may go at any time
+        return
     for table in TABLES:
         if not parts(manifest, table):
             raise ValueError

@@ -13,15 +13,18 @@ _BUCKET_ROWS = 1 << 18
 _HELD_BYTES = 64 << 20
 
 
-def derive(spans: str, count: int, folder: Path) -> None:
-    """Write `nesting-*.parquet`, whose rows are in the order of `spans`, and `busy.parquet`."""
+def derive(spans: str, count: int, first_id: int, folder: Path) -> None:
+    """Write `nesting-*.parquet`, whose rows are in the order of `spans`, and `busy.parquet`.
+
+    `parent_id` counts from `first_id`.
+    """
     sweep = Sweep(_BUCKET_ROWS)
     with (
         progress.task("Nesting spans", count) as advance,
         engine.connect(folder / "spill") as database,
     ):
         ordered = database.sql(f"""
-            SELECT track_id::BIGINT, start_ns, coalesce(duration_ns, -1), span_id
+            SELECT track_id::BIGINT, start_ns, coalesce(duration_ns, -1), span_id - {first_id}
             FROM (FROM {spans}
                   ORDER BY track_id, start_ns, duration_ns DESC NULLS FIRST, span_id)""")
         for batch in ordered.to_arrow_reader(engine.BATCH_ROWS):

@@ -1,12 +1,35 @@
-"""Write one Parquet file, encoded for times and labels."""
+"""Write the files that a manifest names."""
 
+import json
+from collections.abc import Mapping
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from spanloom.model._columns import counting
+from spanloom.model.schema import SCHEMAS
 from spanloom.store import folders
-from spanloom.store.manifest import Part
+from spanloom.store.manifest import METADATA_NAME, Part
+
+_SPAN_ID = pa.field("span_id", pa.int64(), nullable=False)
+
+
+def part_name(table: str, number: int) -> str:
+    return f"{table}-0-{number:06}.parquet"
+
+
+def stored_rows(table: str, batches: list[pa.RecordBatch], first_span_id: int) -> pa.Table:
+    rows = pa.Table.from_batches(batches, SCHEMAS[table])
+    if table != "spans":
+        return rows
+    return rows.add_column(0, _SPAN_ID, counting(first_span_id, rows.num_rows))
+
+
+def write_metadata(folder: Path, metadata: Mapping[str, object]) -> str:
+    (folder / METADATA_NAME).write_text(json.dumps(metadata))
+    folders.sync(folder / METADATA_NAME)
+    return METADATA_NAME
 
 
 def write_part(path: Path, table: pa.Table) -> Part:

@@ -27,12 +27,17 @@ _NESTING, _FLOWS = "spanloom_needs_nesting", "spanloom_needs_flows"
 _SPANS = """SELECT span_id, track_id, name, category, start_ns, duration_ns,
                    duration_ns IS NULL AS unfinished, correlation, args"""
 
+# A notice that has a place has a row for each place.
+NOTICE_TOTALS = """SELECT kind, sum(count)::BIGINT AS count, message FROM {notices}
+                   GROUP BY kind, message ORDER BY kind, message"""
+
 
 class StoredTrace:
     def __init__(self, folder: Path, name: str) -> None:
         self.folder = folder.absolute()
         self.name = name
         self.manifest = manifest.read(folder)
+        self._first_id = self.manifest["sources"][0].get("first_span_id", 0)
         self._derived: dict[object, cache.Entry] = {}
         self._lock = threading.RLock()
         self._database: duckdb.DuckDBPyConnection | None = None
@@ -122,7 +127,8 @@ class StoredTrace:
             words = re.findall(r"\w+", statement.lower())
             needs_nesting, needs_flows = "spans" in words, "flows" in words
         if needs_nesting:
-            view = f"{_SPANS}, depth, parent_id, self_ns FROM {self.nested_spans()}"
+            parent = f"parent_id + {self._first_id} AS parent_id"
+            view = f"{_SPANS}, depth, {parent}, self_ns FROM {self.nested_spans()}"
             cursor.execute(f"CREATE OR REPLACE TEMP VIEW spans AS {view}")
         if needs_flows:
             view = engine.read_parquet([self.derived("flows", self._join_flows) / "flows.parquet"])
@@ -132,7 +138,7 @@ class StoredTrace:
         def fill(folder: Path) -> None:
             from spanloom.store import nesting
 
-            nesting.derive(self.stored("spans"), self.row_count("spans"), folder)
+            nesting.derive(self.stored("spans"), self.row_count("spans"), self._first_id, folder)
 
         return self.derived("nesting", fill)
 

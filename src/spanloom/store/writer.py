@@ -1,6 +1,5 @@
 """Gather batches into parts, and write them in the background."""
 
-import json
 from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,13 +9,11 @@ from typing import Self
 import pyarrow as pa
 
 from spanloom.model import limits
-from spanloom.model._columns import counting
 from spanloom.model.schema import SCHEMAS, Batch
-from spanloom.store import folders, manifest
-from spanloom.store.parts import write_part
+from spanloom.store import manifest
+from spanloom.store.parts import part_name, stored_rows, write_metadata, write_part
 
 PART_BYTES = 16 << 20  # in memory
-_SPAN_ID = pa.field("span_id", pa.int64(), nullable=False)
 
 
 class TraceWriter:
@@ -55,25 +52,20 @@ class TraceWriter:
         name: str,
         format: str,
         metadata: Mapping[str, object],
-        job: manifest.Job | None = None,
     ) -> None:
         for table in sorted(SCHEMAS, key=self._waiting_bytes.__getitem__, reverse=True):
             if self._waiting[table] or not self._parts[table]:
                 self._write(table)
-        metadata_file = self._folder / "metadata-0.json"
-        metadata_file.write_text(json.dumps(metadata))
-        folders.sync(metadata_file)
+        metadata_file = write_metadata(self._folder, metadata)
         parts = {table: [part.result() for part in self._parts[table]] for table in SCHEMAS}
-        source = manifest.Source(name=name, format=format, metadata=metadata_file.name, parts=parts)
-        manifest.write(self._folder, [source], job)
+        source = manifest.Source(name=name, format=format, metadata=metadata_file, parts=parts)
+        manifest.write(self._folder, [source])
 
     def _write(self, table: str) -> None:
-        rows = pa.Table.from_batches(self._waiting[table], SCHEMAS[table])
+        rows = stored_rows(table, self._waiting[table], self._span_count)
         self._waiting[table], self._waiting_bytes[table] = [], 0
-        if table == "spans":
-            rows = rows.add_column(0, _SPAN_ID, counting(self._span_count, rows.num_rows))
-            self._span_count += rows.num_rows
-        path = self._folder / f"{table}-0-{len(self._parts[table]):06}.parquet"
+        self._span_count += rows.num_rows if table == "spans" else 0
+        path = self._folder / part_name(table, len(self._parts[table]))
         part = self._pool.submit(write_part, path, rows)
         self._parts[table].append(part)
         self._writing.append(part)

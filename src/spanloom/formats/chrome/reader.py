@@ -41,6 +41,10 @@ class ChromeReader:
     def metadata(self) -> dict[str, Any]:
         return self._document.metadata
 
+    def places(self, first: int) -> list[tuple[str, str]]:
+        """The pid and tid of the tracks met so far, from id `first`. Their rows come last."""
+        return self._tracks.places(first)
+
     def batches(self) -> Iterator[Batch]:
         has_events = self._document.enter()
         while has_events:

@@ -40,6 +40,9 @@ class Tracks:
     def pid(self, track_id: int) -> str:
         return self._keys[track_id][0]
 
+    def places(self, first: int) -> list[tuple[str, str]]:
+        return [(pid, tid) for pid, tid, _ in self._keys[first:]]
+
     def add_lane(self, pid: str, name: str) -> int:
         self._keys.append((pid, name, True))
         return len(self._keys) - 1

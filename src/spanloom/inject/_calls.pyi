@@ -1,0 +1,9 @@
+from collections.abc import Callable
+from types import FrameType
+
+class Functions:
+    is_stopped: bool
+    def __init__(self, describe: Callable[[FrameType], tuple[str, str] | None]) -> None: ...
+    def follow_thread(self, called: FrameType | None) -> None: ...
+
+class Thread: ...

@@ -1,0 +1,63 @@
+"""The `python` item's hook: which functions get spans, and on which threads."""
+
+import json
+import os
+import sys
+import threading
+from fnmatch import fnmatchcase
+from types import FrameType
+
+from spanloom.inject import Stop, note_use
+from spanloom.inject._calls import Functions, Thread
+from spanloom.probe import feed
+
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD = os.path.dirname(threading.__file__) + os.sep
+
+
+def install(spool: str, include: list[str], exclude: list[str]) -> Stop:
+    def describe(frame: FrameType) -> tuple[str, str] | None:
+        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        file, name = code.co_filename, code.co_qualname
+        forms = module, f"{module}.{name}", name, file, os.path.basename(file)
+        is_wanted = _matches(forms, include) if include else _is_programs_own(file, module)
+        if not is_wanted or file.startswith(_OURS) or _matches(forms, exclude):
+            return None
+        place = json.dumps({"file": file, "line": code.co_firstlineno}, separators=(",", ":"))
+        return f"{module}.{name}" if name.startswith("<") else name, place
+
+    def stop() -> None:
+        functions.is_stopped = True
+        threading.setprofile(None)
+        if isinstance(sys.getprofile(), Thread):
+            sys.setprofile(None)
+        else:
+            feed.notice("item_incomplete", "python: another profiler took over the main thread")
+
+    functions = Functions(describe)
+
+    def begin_thread(frame: FrameType, event: str, argument: object) -> None:
+        functions.follow_thread(frame if event == "call" else None)
+
+    note_use(spool, "python")
+    # Before 3.12, a thread that is already running cannot be reached.
+    getattr(threading, "setprofile_all_threads", threading.setprofile)(begin_thread)
+    functions.follow_thread(None)
+    return stop
+
+
+def _matches(forms: tuple[str, ...], patterns: list[str]) -> bool:
+    """A module, class or folder takes in all that is within it."""
+    return any(
+        fnmatchcase(form, pattern + ending)
+        for pattern in patterns
+        for ending in ("", ".*", "/*")
+        for form in forms
+    )
+
+
+def _is_programs_own(file: str, module: str) -> bool:
+    if file.startswith("<"):  # frozen or generated, unless it is `python -c`
+        return module == "__main__" and not file.startswith("<frozen")
+    is_installed = "/site-packages/" in file or "/dist-packages/" in file
+    return module == "__main__" or not (is_installed or file.startswith(_STANDARD))

@@ -1,0 +1,55 @@
+"""Send whole rows, with times of their own, through this process's ring.
+
+| section | a row is |
+|---|---|
+| `spans`, `marks`, `samples`, `flow_ends` | its columns' values, in their stored order |
+| `tracks` | an object of columns |
+| `processes` | a pid, and the columns of its tracks that have changed |
+| `began`, `ended` | a key and a span's row; that key and the span's end |
+| `files` | a table, and the name of an Arrow stream of its rows in the spool |
+| `notices` | a kind, a count and a detail |
+| `counters` | the description of a backend's counter |
+| `backend` | the name and patience of the backend that runs here; null once it has stopped |
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from spanloom.probe import _writer
+
+FLOW_START, FLOW_FINISH = 0, 2
+_EVENTS = ("spans", "marks", "samples", "flow_ends", "began")
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def send(section: str, rows: Sequence[object]) -> bool:
+    """False if any was dropped."""
+    if not rows:
+        return True
+    text = _encode(rows)
+    if len(rows) > 1 and len(text) > _writer.largest_text():
+        half = len(rows) // 2
+        return send(section, rows[:half]) & send(section, rows[half:])
+    return _writer.send(section, text, len(rows) if section in _EVENTS else 0)
+
+
+def notice(kind: str, detail: str = "", count: int = 1) -> None:
+    send("notices", [[kind, count, " ".join(detail.split())[:500]]])
+
+
+@contextmanager
+def guarded(item: str) -> Iterator[None]:
+    """Let a failure cost a notice, and not the program."""
+    try:
+        yield
+    except Exception as error:
+        notice("item_failed", f"{item}: {describe(error)}")
+
+
+def describe(error: BaseException) -> str:
+    place, frame = "", error.__traceback__
+    while frame:
+        place = f", at {frame.tb_frame.f_code.co_filename.rpartition('/')[2]}:{frame.tb_lineno}"
+        frame = frame.tb_next
+    return f"{type(error).__name__}: {error}{place}"

@@ -1,0 +1,44 @@
+"""What the recorder itself says in a trace: its clock, its pauses, and what never came."""
+
+import time
+
+from spanloom.backends.counters import is_selected
+from spanloom.probe.control import Control
+from spanloom.recorder.offload import Offloader
+from spanloom.recorder.rings import RingFolder
+
+
+def begin(offloader: Offloader, page: Control) -> None:
+    if not offloader.state["metadata"]:
+        offloader.set("metadata", "clock", "CLOCK_MONOTONIC")
+        offloader.set("metadata", "baseTimeNanoseconds", time.time_ns() - time.monotonic_ns())
+        offloader.set("job", "start_ns", page.start_ns)
+
+
+def note_pauses(offloader: Offloader, page: Control) -> None:
+    """Pauses that came and went between two looks share one row."""
+    seen = offloader.state["pauses"]
+    resumes, resumed_ns, paused_ns = page.resumes, page.resumed_ns, page.paused_ns
+    if count := resumes - seen.get("resumes", 0):
+        start_ns = seen.get("since_ns") or min(paused_ns, resumed_ns)
+        offloader.place("paused", count, max(start_ns, page.start_ns), resumed_ns)
+        offloader.set("pauses", "resumes", resumes)
+    offloader.set("pauses", "since_ns", paused_ns if paused_ns > resumed_ns else None)
+
+
+def close(offloader: Offloader, rings: RingFolder, end_ns: int, exit_status: int | None) -> None:
+    state, page, settings = offloader.state, rings.control, rings.settings
+    note_pauses(offloader, page)
+    if since_ns := state["pauses"].get("since_ns"):
+        offloader.place("paused", 1, max(since_ns, page.start_ns), max(since_ns, end_ns))
+    if page.end_step and page.steps_seen <= page.first_step:
+        offloader.count("no_steps", f"the program made {page.steps_seen:,}")
+    had_probe = state["job"].get("has_probe") or page.paused_ns
+    if not had_probe and set(settings.chosen_items) <= {"host"}:
+        offloader.count("nothing_recorded")
+    counters = [(counter["item"], counter["name"]) for counter in state["counters"].values()]
+    for pattern in settings.counters:
+        if not any(is_selected(item, name, [pattern]) for item, name in counters):
+            offloader.count("unknown_counter", pattern)
+    offloader.set("job", "exit_status", exit_status)
+    offloader.set("job", "end_ns", end_ns)

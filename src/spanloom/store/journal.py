@@ -1,0 +1,166 @@
+"""The journal: numbered segments of append-only blocks, each whole or ignored.
+
+A block is a header (`_HEADER`), then an LZ4 frame. That holds the length of a JSON object, the
+object, and an Arrow stream for each of its `tables`. Its `changes` update the recording's state,
+a dictionary of dictionaries, where null removes a key. A segment opens with all of the state.
+"""
+
+import json
+import os
+import struct
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import pyarrow as pa
+from isal.isal_zlib import crc32
+
+from spanloom.model.schema import Batch
+from spanloom.store import folders
+
+State = dict[str, dict[str, Any]]
+
+SYNC_INTERVAL_S = 0.25
+_MAGIC = b"LOOM"
+_HEADER = struct.Struct("<4sIQQQ")  # magic, CRC-32 of all after it, sequence, packed size, size
+_LENGTH = struct.Struct("<Q")
+_MOST_EXPANSION = 256  # LZ4's
+
+
+class Block(NamedTuple):
+    segment: int
+    sequence: int
+    time_ns: int
+    changes: State
+    batches: list[Batch]
+
+
+class DamageError(Exception):
+    """More is missing than the block that was being written."""
+
+
+def segment_path(folder: Path, number: int) -> Path:
+    return folder / f"journal-{number:06}"
+
+
+def segment_numbers(folder: Path) -> list[int]:
+    numbers = (path.name.removeprefix("journal-") for path in folder.glob("journal-*"))
+    return sorted(int(number) for number in numbers if number.isdecimal())
+
+
+def apply(state: State, changes: State) -> None:
+    for name, changed in changes.items():
+        section = state.setdefault(name, {})
+        for key, value in changed.items():
+            if value is None:
+                section.pop(key, None)
+            else:
+                section[key] = value
+
+
+class Writer:
+    """What is appended outlives this process at once, and a power cut soon after."""
+
+    def __init__(self, folder: Path, segment: int, sequence: int) -> None:
+        self.segment = segment - 1
+        self._folder, self._sequence = folder, sequence
+        self._file: BinaryIO | None = None
+        self._unsynced: list[BinaryIO] = []  # segments that are complete
+        self._synced_segment = self.segment
+        self._sync_lock = threading.Lock()
+        self._is_dirty, self._is_closed = threading.Event(), threading.Event()
+        self._failure: OSError | None = None
+        threading.Thread(target=self._keep_synced, name="spanloom-sync", daemon=True).start()
+
+    def begin_segment(self, time_ns: int, state: State) -> None:
+        file = segment_path(self._folder, self.segment + 1).open("wb", buffering=0)
+        self._unsynced += filter(None, [self._file])
+        self._file, self.segment = file, self.segment + 1
+        self.append(time_ns, state, [])
+
+    def append(self, time_ns: int, changes: State, batches: Sequence[Batch]) -> None:
+        if self._failure:
+            raise self._failure
+        assert self._file
+        block = memoryview(_encode(self._sequence, time_ns, changes, batches))
+        while block:
+            block = block[self._file.write(block) :]
+        self._sequence += 1
+        self._is_dirty.set()
+
+    def sync(self) -> None:
+        """Older segments first, so that a power cut leaves no hole."""
+        with self._sync_lock:
+            segment, current = self.segment, self._file
+            while self._unsynced:
+                with self._unsynced.pop(0) as file:
+                    os.fsync(file.fileno())
+            if current and not current.closed:
+                os.fsync(current.fileno())
+            if segment != self._synced_segment:
+                folders.sync(self._folder)
+                self._synced_segment = segment
+
+    def close(self) -> None:
+        self._is_closed.set()
+        self._is_dirty.set()
+        with self._sync_lock:
+            for file in filter(None, [*self._unsynced, self._file]):
+                file.close()
+            self._unsynced, self._file = [], None
+
+    def _keep_synced(self) -> None:
+        while self._is_dirty.wait() and not self._is_closed.is_set():
+            self._is_dirty.clear()
+            try:
+                self.sync()
+            except OSError as error:
+                self._failure = error
+                return
+            self._is_closed.wait(SYNC_INTERVAL_S)
+
+
+def read(segments: dict[int, BinaryIO]) -> Iterator[Block]:
+    """A segment may end in part of a block, left by a writer that died."""
+    expected = None
+    for number, file in segments.items():
+        left = os.fstat(file.fileno()).st_size
+        while left >= _HEADER.size:
+            header = file.read(_HEADER.size)
+            magic, checksum, sequence, packed_size, size = _HEADER.unpack(header)
+            left -= _HEADER.size + packed_size
+            if not any(header) or (magic == _MAGIC and left < 0):
+                break
+            packed = file.read(packed_size) if magic == _MAGIC else b""
+            if crc32(packed, crc32(header[8:])) != checksum:
+                if left == 0:
+                    break
+                raise DamageError(Path(file.name).name)
+            if expected not in (None, sequence) or size > _MOST_EXPANSION * packed_size:
+                raise DamageError(Path(file.name).name)
+            expected = sequence + 1
+            yield Block(number, sequence, *_decode(packed, size))
+
+
+def _encode(sequence: int, time_ns: int, changes: State, batches: Sequence[Batch]) -> bytes:
+    streams = []
+    for batch in batches:
+        batch.encode(sink := pa.BufferOutputStream())
+        streams.append(sink.getvalue())
+    tables = [(batch.table, stream.size) for batch, stream in zip(batches, streams, strict=True)]
+    text = json.dumps({"time_ns": time_ns, "changes": changes, "tables": tables}).encode()
+    text += b" " * (-len(text) % 8)  # Arrow's buffers must be aligned
+    content = pa.allocate_buffer(_LENGTH.size + len(text) + sum(size for _, size in tables))
+    pa.FixedSizeBufferWriter(content).writelines([_LENGTH.pack(len(text)), text, *streams])
+    packed = pa.compress(content, "lz4")
+    checked = _HEADER.pack(_MAGIC, 0, sequence, packed.size, content.size)[8:]
+    checksum = crc32(packed, crc32(checked))
+    return b"".join([_HEADER.pack(_MAGIC, checksum, sequence, packed.size, content.size), packed])
+
+
+def _decode(packed: bytes, size: int) -> tuple[int, State, list[Batch]]:
+    content = pa.BufferReader(pa.decompress(packed, size, "lz4"))
+    said = json.loads(content.read(*_LENGTH.unpack(content.read(_LENGTH.size))))
+    batches = [Batch.decode(name, content.read_buffer(size)) for name, size in said["tables"]]
+    return int(said["time_ns"]), said["changes"], [batch.checked() for batch in batches]

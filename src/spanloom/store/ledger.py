@@ -1,0 +1,167 @@
+"""What an unfinished trace holds: its parts, then the rows and the state in its journal.
+
+| section of the state | key | value |
+|---|---|---|
+| `open` | any | the row of a span that has not ended |
+| `notices` | a kind, a space and a detail | a count |
+| `processes` | a pid | the columns of its tracks that have changed |
+| `counters` | a global id | the description of a backend's counter |
+| `metadata`, `job` | as in a whole trace | |
+
+The recorder keeps sections of its own beside these.
+"""
+
+import os
+import shutil
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from spanloom.model.notices import notice_row
+from spanloom.model.schema import EVENT_TABLES, SCHEMAS, Batch
+from spanloom.store import journal, manifest
+from spanloom.store.parts import part_name, stored_rows, write_metadata, write_part
+
+Rows = dict[str, list[pa.RecordBatch]]
+
+
+class Keep(NamedTuple):
+    """How much a flight recorder keeps. One of the two is 0."""
+
+    bytes: int
+    ns: int
+
+
+class Ledger:
+    def __init__(self, folder: Path) -> None:
+        """Raises `FileNotFoundError` if a recorder changed the trace in a way that matters."""
+        self.folder = folder
+        with ExitStack() as stack:
+            found = manifest.read(folder)
+            if "recording" not in found:
+                raise FileNotFoundError(folder)
+            self.source, self.job = found["sources"][0], found["job"]
+            self.progress = found["recording"]
+            numbers = [n for n in journal.segment_numbers(folder) if n >= self.progress["segment"]]
+            segments: dict[int, BinaryIO] = {
+                number: stack.enter_context(journal.segment_path(folder, number).open("rb"))
+                for number in numbers
+            }
+            if manifest.read(folder)["id"] != found["id"]:
+                raise FileNotFoundError(folder)
+            self.next_segment = max(numbers, default=self.progress["segment"] - 1) + 1
+            self.next_sequence, self.time_ns = 0, self.job["start_ns"]
+            self.state: journal.State = defaultdict(dict)
+            self.rows: Rows = defaultdict(list)
+            self.event_bytes = 0
+            self._replay(segments)
+
+    def _replay(self, segments: dict[int, BinaryIO]) -> None:
+        try:
+            for block in journal.read(segments):
+                self.next_sequence = block.sequence + 1
+                self.add(block.time_ns, block.changes, block.batches)
+        except journal.DamageError as error:
+            self.count("damaged_journal", str(error))
+
+    def add(self, time_ns: int, changes: journal.State, batches: list[Batch]) -> None:
+        self.time_ns = time_ns
+        journal.apply(self.state, changes)
+        for table, rows in batches:
+            self.rows[table].append(rows)
+            self.event_bytes += rows.get_total_buffer_size()
+
+    def count(self, kind: str, detail: str = "", count: int = 1) -> None:
+        if count:
+            key = f"{kind} {detail}"
+            self.state["notices"][key] = self.state["notices"].get(key, 0) + count
+
+    def take_rows(self) -> tuple[Rows, int]:
+        taken = self.rows, self.event_bytes
+        self.rows, self.event_bytes = defaultdict(list), 0
+        return taken
+
+    def store(self, rows: Rows, number: int, *, with_empty: bool = False) -> None:
+        """Write `rows` as parts. They count once a manifest names them."""
+        parts = self.source["parts"]
+        span_count = self.source.get("first_span_id", 0) + sum(p["rows"] for p in parts["spans"])
+        for table in SCHEMAS:
+            if rows[table] or (with_empty and not parts[table]):
+                stored = stored_rows(table, rows[table], span_count)
+                parts[table].append(write_part(self.folder / part_name(table, number), stored))
+
+    def overwrite(self, keep: Keep, newer_bytes: int, now_ns: int) -> None:
+        """Let go of the oldest stretches, as long as the rest are enough."""
+        stretches, parts = self.progress["stretches"], self.source["parts"]
+        while stretches and (
+            now_ns - stretches[0]["end_ns"] >= keep.ns
+            and newer_bytes + sum(stretch["bytes"] for stretch in stretches[1:]) >= keep.bytes
+        ):
+            oldest = stretches.pop(0)
+            self.progress["overwritten_ns"] = oldest["end_ns"]
+            for table in EVENT_TABLES:
+                if parts[table] and parts[table][0]["file"] == part_name(table, oldest["segment"]):
+                    count = parts[table].pop(0)["rows"]
+                    self.progress["overwritten"] += count
+                    if table == "spans":
+                        self.source["first_span_id"] = self.source.get("first_span_id", 0) + count
+
+    def copy_to(self, folder: Path) -> None:
+        """Carry on in another folder, and leave the trace alone."""
+        # Only a flight recorder removes parts that hold events.
+        may_go = {part_name(t, s["segment"]) for s in self.progress["stretches"] for t in SCHEMAS}
+        for table, parts in self.source["parts"].items():
+            for name in (part["file"] for part in parts):
+                place = shutil.copyfile if name in may_go or table == "tracks" else os.symlink
+                place((self.folder / name).absolute(), folder / name)
+        self.folder = folder
+
+    def conclude(self) -> list[tuple[str, int, str]]:
+        """Make the trace whole, and return its notices."""
+        if unfinished := list(self.state.pop("open", {}).values()):
+            self.rows["spans"].append(Batch.of_tuples("spans", unfinished).checked().rows)
+            self.count("unfinished_span", count=len(unfinished))
+        self.rows["notices"] += [Batch.of_rows("notices", self._notices()).rows]
+        if self.state["processes"]:
+            self._rename_processes()
+        self.store(self.take_rows()[0], self.next_segment, with_empty=True)
+        counters = list(self.state["counters"].values())
+        write_metadata(self.folder, self.state["metadata"] | {"counters": counters})
+        job = manifest.Job(
+            command=self.job["command"],
+            exit_status=self.state["job"].get("exit_status"),
+            start_ns=self._start_ns,
+            end_ns=int(self.state["job"].get("end_ns", self.time_ns)),
+        )
+        manifest.write(self.folder, [self.source], job)
+        totals: dict[tuple[str, str], int] = defaultdict(int)
+        for row in self._stored_rows("notices"):
+            totals[row["kind"], row["message"]] += row["count"]
+        return [(kind, count, message) for (kind, message), count in sorted(totals.items())]
+
+    @property
+    def _start_ns(self) -> int:
+        return int(self.state["job"].get("start_ns", self.job["start_ns"]))
+
+    def _notices(self) -> list[dict[str, object]]:
+        tallies = sorted((key.partition(" "), n) for key, n in self.state["notices"].items())
+        rows = [notice_row(kind, count, detail) for (kind, _, detail), count in tallies]
+        if count := self.progress["overwritten"]:
+            start_ns, end_ns = self._start_ns, self.progress["overwritten_ns"]
+            rows.append(notice_row("overwritten_event", count, start_ns=start_ns, end_ns=end_ns))
+        return rows
+
+    def _rename_processes(self) -> None:
+        tracks = self._stored_rows("tracks")
+        tracks += [row for rows in self.rows["tracks"] for row in rows.to_pylist()]
+        renamed = (row | self.state["processes"].get(row["pid"], {}) for row in tracks)
+        self.source["parts"]["tracks"] = []
+        self.rows["tracks"] = [Batch.of_rows("tracks", renamed).rows]
+
+    def _stored_rows(self, table: str) -> list[dict[str, Any]]:
+        files = (self.folder.absolute() / part["file"] for part in self.source["parts"][table])
+        return [row for file in files for row in pq.ParquetFile(file).read().to_pylist()]

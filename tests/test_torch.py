@@ -1,0 +1,201 @@
+"""The `torch` item, on real PyTorch. `check_gpu.py` has what needs a GPU."""
+
+import json
+import os
+import signal
+import sys
+import textwrap
+from importlib.util import find_spec
+from pathlib import Path
+
+from support import messages, needs, notices, recording, rows, value
+
+import spanloom
+
+pytestmark = needs(find_spec("torch"), "pip install torch")
+
+MODEL = """
+    import os, sys, time, torch
+    torch.set_num_threads(1)
+    model = torch.nn.Linear(8, 8)
+    def train(steps, optimizer=None):
+        optimizer = optimizer or torch.optim.SGD(model.parameters(), lr=0.01)
+        for _ in range(steps):
+            model(torch.ones(4, 8)).sum().backward()
+            optimizer.step()
+"""
+COUNT = "SELECT count(*) FROM spans WHERE name = '{}'"
+
+
+def steps_of(trace):
+    query = "SELECT name[14:]::INT FROM spans WHERE category = 'step' ORDER BY start_ns"
+    return [number for (number,) in rows(trace, query)]
+
+
+def test_windows_lose_no_operator_and_share_the_clock(record):
+    trace = record(
+        MODEL
+        + """
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    x = torch.ones(8, 8)
+    for _ in range(300):
+        with torch.profiler.record_function("iteration"):
+            with spanloom.span("around"):
+                torch.bmm(x[None], x[None])
+            train(1, optimizer)
+    """,
+        flags="--item torch --set torch.window=20ms --set torch.shapes",
+    )
+    assert value(trace, COUNT.format("saving PyTorch''s window")) > 3
+    for name in ("aten::linear", "aten::bmm", "Optimizer.step#SGD.step"):
+        assert value(trace, COUNT.format(name)) == 300
+    assert 300 <= value(trace, COUNT.format("iteration")) < 330  # a stall can split one
+    assert steps_of(trace) == list(range(300))
+    parents = """SELECT p.name, count(*) FROM spans s JOIN spans p ON s.parent_id = p.span_id
+                 WHERE s.name = 'aten::bmm' GROUP BY 1"""
+    assert rows(trace, parents) == [("around", 300)]
+    shapes = "SELECT DISTINCT args ->> 'Input Dims' FROM spans WHERE name = 'aten::bmm'"
+    assert json.loads(value(trace, shapes)) == [[1, 8, 8], [1, 8, 8]]
+    assert value(trace, "SELECT count(*) FROM flows WHERE from_ns IS NULL OR to_ns IS NULL") == 0
+    assert value(trace, "SELECT count(*) FROM flows") >= 300
+    assert notices(trace) == {}
+    assert not Path("run.loom/spool").exists()
+
+
+def test_a_crash_loses_only_the_open_window(record):
+    source = MODEL + "    train(50)\n    model(torch.ones(8))\n    os.kill(os.getpid(), 9)"
+    trace = record(source, 137, "--item torch --set torch.window=0")
+    assert value(trace, COUNT.format("aten::linear")) == 50
+    assert steps_of(trace) == list(range(50))
+    assert "did not save its last window" in messages(trace)
+
+
+def test_selected_steps_inside_an_annotation_that_outlasts_them(record):
+    trace = record(
+        MODEL + "    with torch.profiler.record_function('all'):\n        train(30)",
+        flags="--item torch --steps 10:20 --set torch.memory --set torch.stacks",
+    )
+    assert steps_of(trace) == list(range(10, 20))
+    assert value(trace, COUNT.format("aten::linear")) == 10
+    assert value(trace, COUNT.format("all")) >= 1
+    assert value(trace, "SELECT count(*) FROM marks WHERE name = '[memory]'") > 0
+    assert value(trace, "SELECT count(*) FROM spans WHERE category = 'python_function'") > 0
+
+
+def test_steps_are_found_without_the_item_and_with_two_optimizers(record):
+    trace = record(
+        MODEL
+        + """
+    first, second = (torch.optim.SGD(model.parameters(), lr=0.01) for _ in range(2))
+    for number in range(9):
+        spanloom.mark(str(number))
+        train(1, first)
+        second.step()
+    """,
+        flags="--steps 3:5",
+    )
+    assert rows(trace, "SELECT name FROM marks") == [("3",), ("4",)]
+
+
+def test_a_program_with_no_optimizer_still_gets_windows(record):
+    trace = record(
+        MODEL
+        + """
+    for _ in range(100):
+        model(torch.ones(8))
+        time.sleep(0.01)
+    os._exit(0)
+    """,
+        flags="--item torch --set torch.window=50ms",
+    )
+    assert value(trace, COUNT.format("aten::linear")) > 50
+
+
+def test_the_programs_own_profiler_and_torchscript_still_work(record):
+    trace = record(
+        MODEL
+        + """
+    @torch.jit.script
+    def scripted(x):
+        with torch.autograd.profiler.record_function("scripted"):
+            return x + 1
+    assert scripted(torch.ones(1)) == 2
+    train(2)
+    with torch.profiler.profile() as profile:
+        train(3)
+    assert sum(event.name == "aten::linear" for event in profile.events()) == 3
+    """,
+        flags="--item torch",
+    )
+    assert value(trace, COUNT.format("aten::linear")) == 2
+    assert "started PyTorch's profiler itself" in messages(trace)
+
+
+def test_from_inside_a_program(program, run):
+    source = """
+    train(2)
+    for name, steps in (("a.loom", 3), ("b.loom", 4)):
+        with spanloom.record(name, items=["torch"]):
+            train(steps)
+        train(1)
+    assert not torch.autograd._profiler_enabled() and "SPANLOOM_HOOKS" not in os.environ
+    """
+    assert os.spawnv(os.P_WAIT, sys.executable, program(MODEL + source)) == 0
+    for name, steps in (("a.loom", 3), ("b.loom", 4)):
+        trace = spanloom.open(name)
+        assert value(trace, COUNT.format("aten::linear")) == steps
+        assert (steps_of(trace), notices(trace)) == (list(range(steps)), {})
+
+
+def test_workers_forked_and_spawned_learn_their_ranks(record):
+    trace = record(
+        MODEL
+        + """
+    def work(rank, folder):
+        torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=1)
+        train(3)
+        torch.distributed.destroy_process_group()
+    if __name__ == "__main__":
+        torch.optim.SGD(model.parameters(), lr=0.01)
+        for method in ("fork", "spawn"):
+            os.mkdir(method)
+            torch.multiprocessing.start_processes(work, [os.path.abspath(method)], start_method=method)
+    """,
+        flags="--item torch",
+    )
+    query = """SELECT process[:4], rank, count(*) FROM spans JOIN tracks USING (track_id)
+               WHERE name = 'aten::linear' GROUP BY ALL ORDER BY ALL"""
+    assert rows(trace, query) == [("Fork", 0, 3), ("Spaw", 0, 3)]
+
+
+def test_a_hung_torchrun_job_shows_where_each_rank_is(write, run):
+    source = """
+    torch.distributed.init_process_group("gloo")
+    def exchange():
+        os.write(1, b"stuck\\n")
+        torch.distributed.all_reduce(torch.ones(1))
+    def read_shard():
+        os.write(1, b"stuck\\n")
+        time.sleep(600)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for batch in torch.utils.data.DataLoader(range(4), num_workers=1):
+        train(1, optimizer)
+    read_shard() if torch.distributed.get_rank() else exchange()
+    """
+    script = write(textwrap.dedent(MODEL + source), "train.py")
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    command = [*launcher, "--local-addr=127.0.0.1", "--nproc-per-node=2", script]
+    flags = "--item torch --item python --set torch.window=0"
+    with recording(command, flags, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}) as job:
+        try:
+            assert [job.stdout.readline(), job.stdout.readline()] == ["stuck\n"] * 2
+            shown = run("summary", "run.loom").stdout
+        finally:
+            job.send_signal(signal.SIGTERM)
+    assert "rank 0: train.py / MainThread: in __main__.<module> > exchange (" in shown
+    assert "rank 1: train.py / MainThread: in __main__.<module> > read_shard (" in shown
+    query = """SELECT name, rank, count(*), count(DISTINCT pid) FROM spans JOIN tracks USING (track_id)
+               WHERE name IN ('aten::linear', 'DataLoader fetch') GROUP BY ALL ORDER BY ALL"""
+    assert rows(spanloom.open("run.loom"), query) == [
+        (name, rank, 4, 1) for name in ("DataLoader fetch", "aten::linear") for rank in (0, 1)
+    ]
