@@ -5,72 +5,21 @@ import json
 import math
 import os
 import shutil
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import NamedTuple
 
+import recording
+from measure import HERE, SPANLOOM, FailedError, alternate, print_table, run
 from peers import QUERY
 
-HERE = Path(__file__).parent
-SPANLOOM = Path(sys.executable).with_name("spanloom")
 PEERS = {
     "duckdb": "DuckDB",
     "orjson": "orjson",
     "perfetto": "Perfetto trace processor",
     "hta": "HolisticTraceAnalysis",
 }
-SLOW_S = 30  # a tool that takes longer is run once
 FIRST_OPEN = "spanloom sql, first open"
-
-
-class Run(NamedTuple):
-    seconds: float
-    peak_mb: float
-    output: str
-
-
-class FailedError(Exception):
-    pass
-
-
-def run(*command):
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        start = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        output.seek(0)
-        errors.seek(0)
-        if process.returncode:
-            raise FailedError(("killed\n" + errors.read()).strip().splitlines()[-1][:100])
-        return Run(
-            seconds,
-            usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6,
-            output.read(),
-        )
-
-
-def alternate(jobs, rounds):
-    """Each job's median run, or its failure. Rounds alternate, so all meet the same machine."""
-    runs, failures = {name: [] for name in jobs}, {}
-    for _ in range(rounds):
-        for name, job in jobs.items():
-            if name not in failures and not any(each.seconds > SLOW_S for each in runs[name]):
-                try:
-                    runs[name].append(job())
-                except FailedError as error:
-                    failures[name] = error
-    return {name: failures.get(name) or statistics.median_low(runs[name]) for name in jobs}
-
-
-def print_table(title, header, rows):
-    print(f"\n### {title}\n")
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(row) + " |", flush=True)
 
 
 def verdict(output, expected):
@@ -157,7 +106,7 @@ def main():
     parser.add_argument("traces", nargs="*", type=Path, help="default: record one with PyTorch")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--only", choices=["open", "spans", "start-up"])
+    parser.add_argument("--only", choices=["open", "spans", "start-up", *recording.JOBS])
     options = parser.parse_args()
     all_agree = True
     with tempfile.TemporaryDirectory() as name:
@@ -166,13 +115,16 @@ def main():
         if options.only in (None, "open"):
             if not options.traces:
                 options.traces = [folder / "transformer.json"]
-                run(sys.executable, HERE / "workload.py", options.traces[0], 60)
+                run(sys.executable, HERE / "workload.py", 60, options.traces[0], "--shapes")
             for path in options.traces:
                 all_agree &= opening(path, options.peers, options.rounds, cache)
         if options.only in (None, "spans"):
             spans(folder)
         if options.only in (None, "start-up"):
             start_up()
+        for name, job in recording.JOBS.items():
+            if options.only in (None, name):
+                job(folder, options.rounds)
     sys.exit(None if all_agree else "the tools disagree")
 
 

@@ -1,10 +1,9 @@
 """Tests that need an NVIDIA GPU. pytest collects them only by name: `make test-gpu`."""
 
-from support import messages, notices, rows, value
+from support import notices, rows, value
 
 SETUP = """
     import os, time, torch
-    os.environ["CUDA_VISIBLE_DEVICES"] = "0"
     assert not torch.cuda.is_initialized()
     model = torch.nn.Sequential(*(torch.nn.Linear(1024, 1024) for _ in range(4))).cuda()
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
@@ -13,7 +12,9 @@ SETUP = """
             model(torch.ones(256, 1024).cuda()).sum().backward()
             optimizer.step()
 """
-UPLOADS = "SELECT count(*) FROM spans WHERE name LIKE 'Memcpy HtoD%' AND (args ->> 'bytes') = '1048576'"
+UPLOADS = (
+    "SELECT count(*) FROM spans WHERE name LIKE 'Memcpy HtoD%' AND (args ->> 'bytes') = '1048576'"
+)
 
 
 def test_windows_keep_every_kernel_and_copy_with_its_launch(record):
@@ -65,8 +66,20 @@ def test_a_fork_before_cuda_can_still_use_it(record):
     child.join()
     assert child.exitcode == 0
     """
-    trace = record(source, flags="--item torch")
-    print(messages(trace), rows(trace, "SELECT category, count(*) FROM spans GROUP BY 1"))
+    trace = record(source, flags="--item torch", timeout=40)
+    assert value(trace, "SELECT count(*) FROM spans WHERE name LIKE '%sin_kernel%'") == 1
+    assert value(trace, "SELECT count(*) FROM spans WHERE name = 'aten::linear'") == 1
+
+
+def test_devices_can_still_be_hidden_after_the_import(record):
+    source = """
+    import os, torch
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    assert not torch.cuda.is_available()
+    torch.nn.Linear(8, 8)(torch.ones(8))
+    """
+    trace = record(source, flags="--item torch", timeout=40)
+    assert value(trace, "SELECT count(*) FROM spans WHERE name = 'aten::linear'") == 1
 
 
 def test_cuda_graphs_loaders_and_compiled_code_run_on(record):
@@ -109,7 +122,9 @@ def test_nvml_sees_a_busy_gpu(record):
         (x @ x).sum().item()
     """
     trace = record(SETUP + source, flags="--item nvml")
-    most = dict(rows(trace, "SELECT name, max(value) FROM samples WHERE name LIKE 'GPU 0%' GROUP BY 1"))
+    most = dict(
+        rows(trace, "SELECT name, max(value) FROM samples WHERE name LIKE 'GPU 0%' GROUP BY 1")
+    )
     print(most)
     assert most["GPU 0 use"] > 90 and most["GPU 0 memory"] > 512 << 20
     assert 50 < most["GPU 0 power"] < 1500 and 500 < most["GPU 0 SM clock"] < 4000

@@ -101,24 +101,20 @@ def comparable(result):
 def fuzz_ring(source):
     from spanloom.recorder._drain import RingReader, Tables
 
-    records = b"".join(
-        struct.pack(
-            "IIIIqQ8s",
-            source.randrange(7),
-            0,
-            4,
-            4,
-            source.getrandbits(62),
-            40 * source.randrange(6),
-            b"name",
-        )
-        for _ in range(6)
-    )
-    header = struct.pack("QQ112xQ248x", 1, 256, source.choice([240, 256, source.randrange(300)]))
-    ring = bytearray(header + mutated(source, records)[:256].ljust(256, b"\0"))
-    reader, tables = RingReader(ring, len), Tables()
-    reader.drain(tables)
-    reader.finish(tables)
+    def record():
+        kind, category_size, begin = source.randrange(8), source.randrange(3), source.randrange(6)
+        fields = kind, category_size, 0, 4, 2, source.getrandbits(62), 40 * begin
+        return struct.pack("HHIIIqQ8s", *fields, b"name{}c")
+
+    for _ in range(20):
+        size, start = source.choice([240, 248, 256]), source.choice([0, 0, 40, 200, 480])
+        head = start + source.choice([240, 256, source.randrange(300)])
+        records = mutated(source, b"".join(record() for _ in range(6)))
+        ring = bytearray(struct.pack("QQ112xQ248x", 2, size, head) + records.ljust(size)[:size])
+        reader, tables = RingReader(ring, start), Tables()
+        for _ in range(3):
+            reader.drain(tables, source.choice([1, 100, 1000]))
+            reader.release()
 
 
 def fuzz(rounds, seed):
@@ -130,7 +126,7 @@ def fuzz(rounds, seed):
         fuzz_scanner(source)
         fuzz_reader(source)
         fuzz_ring(source)
-    print(f"fuzzed {rounds:,} files, {400 * rounds:,} events and {rounds:,} rings")
+    print(f"fuzzed {rounds:,} files, {400 * rounds:,} events and {20 * rounds:,} rings")
 
 
 def build_and_fuzz():

@@ -46,6 +46,8 @@ def test_summary(run, write):
     done = run("summary", path.name)
     assert [" ".join(line.split()) for line in done.stdout.splitlines() if line.strip("- ")] == [
         f"{path.name}: duration 1.00 ms, 2 tracks, 5 spans, 1 unfinished, 2 samples",
+        "At the end",
+        "1 / 2: in stuck (since 5.00 us, 995.0 us before the end)",
         "Busiest tracks spans busy share",
         "1 / main 4 1.00 ms 100.0%",
         "1 / 2 1 0 ns 0.0%",

@@ -16,6 +16,11 @@ TREE = """SELECT s.name, p.name FROM spans s LEFT JOIN spans p ON s.parent_id = 
           ORDER BY s.start_ns"""
 
 
+@pytest.fixture
+def record(record):
+    return lambda source: record(source, flags="--without host")
+
+
 def test_import_loads_only_the_probe():
     source = (
         "import sys; known = set(sys.modules); import spanloom; print(*set(sys.modules) - known)"
@@ -25,6 +30,7 @@ def test_import_loads_only_the_probe():
         "spanloom",
         "spanloom.probe",
         "spanloom.probe._probe",
+        "spanloom.probe._writer",
     }
 
 
@@ -195,7 +201,8 @@ def test_threads_lose_nothing_when_the_ring_fills_many_times(record):
         [thread.join() for thread in threads]
     """)
     query = """SELECT thread, rtrim(name, '.'), depth, count(*), count(DISTINCT args)
-               FROM spans JOIN tracks USING (track_id) GROUP BY ALL ORDER BY ALL"""
+               FROM spans JOIN tracks USING (track_id) WHERE category = 'user'
+               GROUP BY ALL ORDER BY ALL"""
     assert rows(trace, query) == [
         row
         for t in ("t0", "t1", "t2", "t3")
@@ -299,8 +306,6 @@ def test_signal_handlers_can_record(record):
     ((handled,),) = rows(trace, "SELECT value FROM samples")
     found = notices(trace)
     kept = handled - found.pop("dropped_event", 0)
-    assert rows(trace, "SELECT count(*) FROM spans GROUP BY name ORDER BY name") == [
-        (kept,),
-        (200_000,),
-    ]
+    query = "SELECT count(*) FROM spans WHERE category = 'user' GROUP BY name ORDER BY name"
+    assert rows(trace, query) == [(kept,), (200_000,)]
     assert found == {}

@@ -2,14 +2,13 @@
 
 import os
 import pty
-import resource
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import SPANLOOM, notices, rows, wait_for
+from support import SPANLOOM, notices, recording, rows
 
 import spanloom
 
@@ -25,12 +24,6 @@ COUNTS_SIGNALS = """
         time.sleep(0.5)
     sys.exit(40 + len(seen))
 """
-
-
-def recording(command, **options):
-    return subprocess.Popen(
-        [SPANLOOM, "record", "-o", "run.loom", *command], stdout=-1, text=True, **options
-    )
 
 
 def test_streams_files_and_status_pass_through(run):
@@ -150,37 +143,6 @@ def test_ignored_signals_stay_ignored(run, program):
     assert done.stdout == "SIG_IGN\n"
 
 
-FLOODS = """
-    import os, sys
-    spanloom.mark("attached")
-    print(os.environ["SPANLOOM_RINGS"], flush=True)
-    sys.stdin.readline()
-    for i in range(1_500_000):
-        with spanloom.span("flood"):
-            pass
-    print("survived")
-"""
-
-
-def test_a_program_does_not_hang_on_a_dead_recorder(program):
-    with recording(program(FLOODS), stdin=-1) as recorder:
-        rings = Path(recorder.stdout.readline().strip())
-        recorder.kill()
-        assert recorder.communicate("\n", timeout=60)[0] == "survived\n"
-    subprocess.run(["rm", "-rf", rings], check=True)
-
-
-def test_a_stalled_recorder_loses_nothing(program):
-    with recording(program(FLOODS), stdin=-1) as recorder:
-        recorder.stdout.readline()
-        recorder.send_signal(signal.SIGSTOP)
-        with pytest.raises(subprocess.TimeoutExpired):
-            recorder.communicate("\n", timeout=1)
-        recorder.send_signal(signal.SIGCONT)
-        recorder.communicate()
-    assert rows(spanloom.open("run.loom"), "SELECT count(duration_ns) FROM spans") == [(1_500_000,)]
-
-
 def test_a_process_with_no_room_for_a_ring_runs_on_and_is_counted(record):
     trace = record("""
         import resource
@@ -189,22 +151,6 @@ def test_a_process_with_no_room_for_a_ring_runs_on_and_is_counted(record):
             pass
     """)
     assert notices(trace) == {"unrecorded_process": 1}
-
-
-def test_a_program_runs_on_when_the_trace_cannot_be_written(run, program):
-    command = program(
-        "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))\n" + "if 1:" + FLOODS
-    )
-    done = run(
-        "record",
-        "-o",
-        "run.loom",
-        *command,
-        input="\n",
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500, -1)),
-    )
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "survived")
-    assert done.stderr == "spanloom: run.loom: File too large; no trace was written\n"
 
 
 def test_a_process_left_running_is_counted(record):
@@ -249,7 +195,6 @@ def test_a_program_killed_while_it_records_itself_leaves_its_trace(program):
             os.kill(os.getpid(), 9)
     """
     assert subprocess.run(program(source)).returncode == -9
-    wait_for(Path("run.loom/manifest.json").exists)
     assert rows(spanloom.open("run.loom"), "SELECT name, unfinished FROM spans") == [
         ("dying", True)
     ]

@@ -99,8 +99,8 @@ def edit_manifest(change):
     ("damage", "message"),
     [
         (
-            lambda: edit_manifest(lambda m: m.update(format_version=2, sources=0)),
-            "format version 2 .* upgrade",
+            lambda: edit_manifest(lambda m: m.update(format_version=99, sources=0)),
+            "format version 99 .* upgrade",
         ),
         (lambda: edit_manifest(lambda m: m["sources"][0].update(metadata="../secret")), "damaged"),
         (lambda: edit_manifest(lambda m: m.pop("sources")), "damaged"),
@@ -147,6 +147,14 @@ def test_a_file_is_converted_once_and_nested_only_on_need(write, cache):
 )
 def test_derived_data_is_there_however_it_is_asked_for(load, query):
     assert rows(load([span("a", 0, 2)]), query) == [(0,)]
+
+
+@pytest.mark.parametrize(
+    "condition", ["category = 'c'", "from_ns > 0", "to_track IS NOT NULL", "flow_id IN ('1', '2')"]
+)
+def test_a_condition_on_flows_does_not_hide_them(load, condition):
+    trace = load([event("s", ts=1, id=1, cat="c"), event("f", ts=2, id=1, cat="c")])
+    assert rows(trace, f"SELECT count(*) FROM flows WHERE {condition}") == [(1,)]
 
 
 def test_a_file_rewritten_in_place_is_never_read_stale(write):

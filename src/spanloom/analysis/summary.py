@@ -70,7 +70,8 @@ def _open_spans(database: "duckdb.DuckDBPyConnection", trace: StoredTrace) -> st
     return f"""
         WITH stacks AS (
             SELECT track_id, count(*) AS depth, max(start_ns) AS since_ns,
-                   array_to_string(list_reverse(arg_max(name, start_ns, {MOST_NAMES})), ' > ') AS stack
+                   arg_max(name, start_ns, {MOST_NAMES}).list_reverse().array_to_string(' > ')
+                       AS stack
             FROM {spans} WHERE duration_ns IS NULL GROUP BY track_id),
         latest AS (
             SELECT track_id, arg_max(name, start_ns + duration_ns) AS last_finished,

@@ -19,7 +19,10 @@ class Hooked(Backend):
         if self.library and not profiling.is_recording and not find_spec(self.library):
             raise Unavailable(f"{self.library} is not installed beside spanloom")
 
+    def was_used(self) -> bool:
+        return os.path.exists(used_path(str(self.profiling.spool), self.profiling.item))
+
     def stop(self) -> None:
-        if not os.path.exists(used_path(str(self.profiling.spool), self.profiling.item)):
+        if not self.was_used():
             doing = f"imported {self.library}" if self.library else "ran"
             self.profiling.notice(f"no Python that heeds PYTHONPATH and can load spanloom {doing}")

@@ -11,6 +11,7 @@ import psutil
 from spanloom.backends import Backend, Launch, Profiling
 from spanloom.backends.counters import Rates
 
+_FIRST_PERIOD_S = 0.025  # so that even a short program has rates, and is past its exec
 _SEARCH_SHARE = 0.002  # of a core, for finding the job's processes
 
 
@@ -74,8 +75,13 @@ class Host(Backend):
     def start(self, pid: int) -> None:
         with suppress(psutil.NoSuchProcess):
             self._job = [psutil.Process(pid)]
+        self._read()
+        time.sleep(_FIRST_PERIOD_S)
 
     def sample(self) -> None:
+        self.profiling.report_counters(*self._read())
+
+    def _read(self) -> tuple[dict[int, float], int]:
         now_ns = time.monotonic_ns()
         self._levels, self._totals = {}, {}
         for read in list(self._readers):
@@ -86,7 +92,7 @@ class Host(Backend):
                 self.profiling.notice(
                     f"no {read.__name__.removeprefix('_read_')} counters: {error}"
                 )
-        self.profiling.report_counters(self._levels | self._rates.of(self._totals, now_ns), now_ns)
+        return self._levels | self._rates.of(self._totals, now_ns), now_ns
 
     def _read_job(self) -> None:
         """A process that has been waited for counts in its parent's totals."""

@@ -28,6 +28,7 @@ class Torch(Hooked):
     def __init__(self, profiling: Profiling) -> None:
         super().__init__(profiling)
         self._folder = profiling.spool / "torch"
+        self._has_window = False
 
     def prepare(self, launch: Launch) -> None:
         option, spool = self.profiling.option, str(self.profiling.spool)
@@ -61,7 +62,10 @@ class Torch(Hooked):
             if os.path.getsize(note):  # it has taken a step
                 pid = note.name.partition("-")[0]
                 self.profiling.notice(f"process {pid} did not save its last window")
-        super().stop()
+        if self._has_window or self._open_windows() or not self.was_used():
+            super().stop()
+        else:
+            self.profiling.notice("the program used no GPU, module or optimizer while recording")
 
     def _open_windows(self) -> list[Path]:
         return sorted(self._folder.glob("*.open"))
@@ -70,6 +74,7 @@ class Torch(Hooked):
         said, window = json.loads(note.read_bytes()), note.with_suffix(".json")
         shift_ns = _base_ns(window) - said.pop("wall_offset_ns")
         self._importer.read(window, shift_ns=shift_ns, skipped=_BOOKKEEPING, **said)
+        self._has_window = True
         window.unlink()
         note.unlink()
 

@@ -69,7 +69,10 @@ def record(job: str | None, **flags: object) -> None:
         else:
             tell(f"recorded {outcome.span_count:,} span{'s' * (outcome.span_count != 1)} in {path}")
 
-    result = record_command(settings, report, warn)
+    try:
+        result = record_command(settings, report, warn)
+    except SettingsError as error:  # about an item, which only its backend could tell
+        raise (error if job else click.UsageError(str(error))) from None
     sys.exit(result.exit_status or int(result.has_failed))
 
 

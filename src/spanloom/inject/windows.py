@@ -60,8 +60,6 @@ class Window:
         with open(self._path + ".new", "w") as file:
             json.dump(said, file)
         os.rename(self._path + ".new", self._path + ".saved")
-
-    def remove_marker(self) -> None:
         with self._marker:
             os.unlink(self._marker.name)
 

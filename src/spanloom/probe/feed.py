@@ -28,10 +28,20 @@ def send(section: str, rows: Sequence[object]) -> bool:
     if not rows:
         return True
     text = _encode(rows)
-    if len(rows) > 1 and len(text) > _writer.largest_text():
-        half = len(rows) // 2
-        return send(section, rows[:half]) & send(section, rows[half:])
+    if 0 < _writer.largest_text() < len(text):
+        if half := len(rows) // 2:
+            return send(section, rows[:half]) & send(section, rows[half:])
+        text = _encode(_shortened(rows))
+        notice("shortened_event")
     return _writer.send(section, text, len(rows) if section in _EVENTS else 0)
+
+
+def _shortened(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return [_shortened(each) for each in value]
+    if isinstance(value, str) and len(value) > 512:
+        return "{}" if value.startswith("{") else value[:512]
+    return value
 
 
 def notice(kind: str, detail: str = "", count: int = 1) -> None:
@@ -39,11 +49,11 @@ def notice(kind: str, detail: str = "", count: int = 1) -> None:
 
 
 @contextmanager
-def guarded(item: str) -> Iterator[None]:
+def guarded(item: str, caught: type[BaseException] = Exception) -> Iterator[None]:
     """Let a failure cost a notice, and not the program."""
     try:
         yield
-    except Exception as error:
+    except caught as error:
         notice("item_failed", f"{item}: {describe(error)}")
 
 

@@ -48,6 +48,7 @@ class Rest:
     ended = cython.declare(list, visibility="readonly")  # those of earlier drains: position, end
     messages = cython.declare(list, visibility="readonly")
     waits = cython.declare(cython.Py_ssize_t, visibility="readonly")
+    latest_ns = cython.declare(int64_t, visibility="readonly")
 
     def __init__(self) -> None:
         self.began, self.ended, self.messages = [], [], []
@@ -172,6 +173,7 @@ class RingReader:
             else:
                 self.take(record, tables, rest)
                 self.position += size_of(record)
+                rest.latest_ns = record.time_ns
         self.list_open(rest)
         if self.is_damaged:  # the program must not be left waiting
             self.position = head & ~7

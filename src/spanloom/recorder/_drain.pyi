@@ -13,6 +13,7 @@ class Rest:
     ended: list[tuple[int, int]]
     messages: list[tuple[str, str]]
     waits: int
+    latest_ns: int
 
 class RingReader:
     is_damaged: bool

@@ -35,6 +35,7 @@ class Offloader:
         self.is_discarding = False  # count events, and keep only what is small
         self.readers: dict[str, RingReader] = {}
         self.drained_bytes = 0
+        self.latest_ns = recording.resumed_ns  # the last sign of life
         self.state = recording.state
         self._rings, self._recording = rings, recording
         self._tables = Tables()
@@ -42,7 +43,9 @@ class Offloader:
         self._batches: list[Batch] = []
         self._changes: journal.State = defaultdict(dict)
         self._spent: list[Path] = []
-        self._committed_bytes = 0
+        self._committed_bytes = self._waits = 0
+        kept_bytes, _ = rings.settings.kept or (0, 0)  # a flight recorder lets go of whole blocks
+        self._block_bytes = min(_BLOCK_BYTES, kept_bytes // 32 or _BLOCK_BYTES)
 
     def offload(self, is_wanted: Callable[[RingReader], bool], *, review: bool) -> None:
         """With `review`, also look for processes that have ended."""
@@ -138,8 +141,9 @@ class Offloader:
         head = reader.head
         while True:
             before = reader.position
-            rest = reader.drain(self._tables, _BLOCK_BYTES)
+            rest = reader.drain(self._tables, self._block_bytes)
             self.drained_bytes += min(abs(reader.position - before), reader.capacity)
+            self.latest_ns = max(self.latest_ns, rest.latest_ns)
             self._begin(name, rest.began)
             self._end(name, rest.ended)
             for section, text in rest.messages:
@@ -148,8 +152,9 @@ class Offloader:
                 except (*_MALFORMED, FileNotFoundError):
                     self.count("skipped_event", "a message from a hook or a backend")
             self.count("buffer_wait", count=rest.waits)
+            self._waits += rest.waits
             self._note_progress(name, reader)
-            if self.drained_bytes - self._committed_bytes >= _BLOCK_BYTES:
+            if self.drained_bytes - self._committed_bytes >= self._block_bytes:
                 self.commit()
             if reader.position >= head or reader.is_damaged:
                 return
@@ -158,6 +163,7 @@ class Offloader:
         _, was_dropped, was_shortened, was_damaged = self.state["rings"][name]
         (dropped, start_ns, end_ns), shortened = reader.dropped, reader.shortened
         if dropped > was_dropped:
+            self.latest_ns = max(self.latest_ns, end_ns)
             self.place("dropped_event", dropped - was_dropped, start_ns, end_ns)
         self.count("shortened_event", count=max(0, shortened - was_shortened))
         self.count("damaged_ring", count=reader.is_damaged and not was_damaged)
@@ -205,12 +211,14 @@ class Offloader:
 
     def _take_batches(self) -> list[Batch]:
         batches, self._batches = self._batches, []
+        waits, self._waits = self._waits, 0
         for table in ("spans", "marks", "samples"):
             if len(events := getattr(self._tables, table)):
                 batches.append(Batch.of_columns(table, events.columns(SCHEMAS[table])))
                 events.clear()
         if self.is_discarding:
-            self.count("dropped_event", "nor on the disk", sum(len(rows) for _, rows in batches))
+            count = sum(len(rows) for _, rows in batches) - waits
+            self.count("dropped_event", "nor on the disk", count)
             batches = []
         for table, rows in self._rows.items():
             try:

@@ -49,7 +49,7 @@ def carry_on(rings: RingFolder, *, to_the_end: bool) -> None:
         remove_unused(rings.trace)
         rings.remove()
     else:
-        session = Session(rings, [])
+        session = Session(rings, [], is_late=not (to_the_end or rings.has_program()))
         if to_the_end or not rings.has_program() or session.is_ending():
             session.notices.append(("recorder_died", ""))
             session.run(rings.watch_program, lambda: None)

@@ -40,7 +40,7 @@ def gather(backends: list[Child], settings: Settings, launch: Launch) -> list[tu
     for option in settings.options:
         if (item := option.rpartition(".")[0]) not in settings.chosen_items:
             raise SettingsError(f"{option}: the item {item} is not being recorded")
-    for item in set(settings.without) - {"host", *settings.items}:
+    for item in settings.without:
         registry.find(item)
     notices = []
     for backend in backends:
@@ -156,7 +156,7 @@ def _run(item: str, rings: RingFolder, launch: Launch, reply: Reply) -> None:
     while not page.pid:
         if is_over(0.002) and not page.pid:
             return
-    with feed.guarded(item):
+    with feed.guarded(item, BaseException):
         call(partial(backend.start, page.pid))
         due_s, is_last = time.monotonic(), False
         while not is_last:

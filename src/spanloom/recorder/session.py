@@ -32,8 +32,14 @@ class Outcome(NamedTuple):
 
 
 class Session:
-    def __init__(self, rings: RingFolder, notices: list[tuple[str, str]]) -> None:
-        """`rings` must have been claimed. `notices` are kinds and details to add."""
+    def __init__(
+        self, rings: RingFolder, notices: list[tuple[str, str]], *, is_late: bool = False
+    ) -> None:
+        """`rings` must have been claimed. `notices` are kinds and details to add.
+
+        If `is_late`, the program ended at some time while there was no recorder.
+        """
+        self._is_late = is_late
         self.notices = notices
         self._rings, self._control, self._settings = rings, rings.control, rings.settings
         self._failure: str | None = None
@@ -119,7 +125,8 @@ class Session:
                     "still_running", count=not (reader.is_backend or self._is_cut_short)
                 )
                 offloader.retire(name)
-            books.close(offloader, self._rings, self._end_ns, status)
+            end_ns = min(self._end_ns, offloader.latest_ns) if self._is_late else self._end_ns
+            books.close(offloader, self._rings, end_ns, status)
         self._commit_notices(offloader)
         recording.sync()
         self._is_in_journal = True

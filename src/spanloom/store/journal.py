@@ -1,6 +1,6 @@
 """The journal: numbered segments of append-only blocks, each whole or ignored.
 
-A block is a header (`_HEADER`), then an LZ4 frame. That holds the length of a JSON object, the
+A block is `_FIELDS` and their CRC-32, then an LZ4 frame. That holds the length of a JSON object, the
 object, and an Arrow stream for each of its `tables`. Its `changes` update the recording's state,
 a dictionary of dictionaries, where null removes a key. A segment opens with all of the state.
 """
@@ -23,7 +23,8 @@ State = dict[str, dict[str, Any]]
 
 SYNC_INTERVAL_S = 0.25
 _MAGIC = b"LOOM"
-_HEADER = struct.Struct("<4sIQQQ")  # magic, CRC-32 of all after it, sequence, packed size, size
+_FIELDS = struct.Struct("<4sQQQI")  # magic, sequence, the frame's size, its content's, its CRC-32
+_HEADER_BYTES = _FIELDS.size + 4
 _LENGTH = struct.Struct("<Q")
 _MOST_EXPANSION = 256  # LZ4's
 
@@ -126,18 +127,15 @@ def read(segments: dict[int, BinaryIO]) -> Iterator[Block]:
     expected = None
     for number, file in segments.items():
         left = os.fstat(file.fileno()).st_size
-        while left >= _HEADER.size:
-            header = file.read(_HEADER.size)
-            magic, checksum, sequence, packed_size, size = _HEADER.unpack(header)
-            left -= _HEADER.size + packed_size
-            if not any(header) or (magic == _MAGIC and left < 0):
-                break
-            packed = file.read(packed_size) if magic == _MAGIC else b""
-            if crc32(packed, crc32(header[8:])) != checksum:
-                if left == 0:
-                    break
+        while left >= _HEADER_BYTES and any(header := file.read(_HEADER_BYTES)):
+            _, sequence, packed_size, size, checksum = _FIELDS.unpack_from(header)
+            if header != _with_checksum(header[: _FIELDS.size]):
                 raise DamageError(Path(file.name).name)
-            if expected not in (None, sequence) or size > _MOST_EXPANSION * packed_size:
+            if (left := left - _HEADER_BYTES - packed_size) < 0:
+                break
+            packed = file.read(packed_size)
+            is_next = expected in (None, sequence)
+            if crc32(packed) != checksum or not is_next or size > _MOST_EXPANSION * packed_size:
                 raise DamageError(Path(file.name).name)
             expected = sequence + 1
             yield Block(number, sequence, *_decode(packed, size))
@@ -154,9 +152,12 @@ def _encode(sequence: int, time_ns: int, changes: State, batches: Sequence[Batch
     content = pa.allocate_buffer(_LENGTH.size + len(text) + sum(size for _, size in tables))
     pa.FixedSizeBufferWriter(content).writelines([_LENGTH.pack(len(text)), text, *streams])
     packed = pa.compress(content, "lz4")
-    checked = _HEADER.pack(_MAGIC, 0, sequence, packed.size, content.size)[8:]
-    checksum = crc32(packed, crc32(checked))
-    return b"".join([_HEADER.pack(_MAGIC, checksum, sequence, packed.size, content.size), packed])
+    fields = _FIELDS.pack(_MAGIC, sequence, packed.size, content.size, crc32(packed))
+    return b"".join([_with_checksum(fields), packed])
+
+
+def _with_checksum(fields: bytes) -> bytes:
+    return fields + crc32(fields).to_bytes(4, "little")
 
 
 def _decode(packed: bytes, size: int) -> tuple[int, State, list[Batch]]:

@@ -158,7 +158,10 @@ class Ledger:
     def _rename_processes(self) -> None:
         tracks = self._stored_rows("tracks")
         tracks += [row for rows in self.rows["tracks"] for row in rows.to_pylist()]
-        renamed = (row | self.state["processes"].get(row["pid"], {}) for row in tracks)
+        changes = self.state["processes"]  # by pid, which for a device may be its number
+        renamed = (
+            row if row["kind"] == "device" else row | changes.get(row["pid"], {}) for row in tracks
+        )
         self.source["parts"]["tracks"] = []
         self.rows["tracks"] = [Batch.of_rows("tracks", renamed).rows]
 

@@ -23,7 +23,7 @@ class Recording:
 
     def __init__(self, folder: Path, keep: Keep | None) -> None:
         self._ledger = ledger = Ledger(folder)
-        self.state = ledger.state
+        self.state, self.resumed_ns = ledger.state, ledger.time_ns
         self._keep = keep
         self._compactor = ThreadPoolExecutor(1, "spanloom-compact")
         self._compacting: Future[None] | None = None

@@ -105,7 +105,9 @@ class StoredTrace:
 
     def _views(self) -> str:
         failing = f"error('{_NESTING}')"
-        flow_columns = ", ".join(f"NULL::{kind} AS {name}" for name, kind in flows.COLUMNS.items())
+        flow_columns = ", ".join(
+            f"error('{_FLOWS}')::{kind} AS {name}" for name, kind in flows.COLUMNS.items()
+        )
         views = {
             table: f"FROM {self.stored(table)}"
             for table in ("tracks", "marks", "samples", "notices")
