@@ -4,7 +4,7 @@ BENCH ?= .venv-bench
 BIN := $(VENV)/bin
 COMPILED := $(patsubst %.pyi,%.py,$(shell find src -name '_*.pyi')) $(shell find src -name '*.pxd')
 
-.PHONY: demo test lint fuzz bench clean
+.PHONY: demo test test-gpu kills lint fuzz bench clean
 
 demo: $(VENV)/compiled  ## record a small workload and print its summary
 	rm -rf build/demo.loom
@@ -13,6 +13,12 @@ demo: $(VENV)/compiled  ## record a small workload and print its summary
 
 test: $(VENV)/compiled
 	$(BIN)/pytest
+
+test-gpu: $(VENV)/compiled
+	$(BIN)/pytest tests/check_gpu.py
+
+kills: $(VENV)/compiled  ## make kills ROUNDS=200 SEED=1
+	$(BIN)/python tests/kills.py $(or $(ROUNDS),200) $(SEED)
 
 lint: $(VENV)/compiled
 	$(BIN)/ruff check .
