@@ -43,7 +43,8 @@ def test_windows_keep_every_kernel_and_copy_with_its_launch(record):
         NOT EXISTS (FROM flows WHERE to_ns = k.start_ns AND to_track = k.track_id AND from_ns > 0)
         OR correlation NOT IN (SELECT correlation FROM spans WHERE category LIKE 'cuda_%'))"""
     assert value(trace, unlaunched) == 0
-    kinds = "SELECT DISTINCT kind, labels FROM spans JOIN tracks USING (track_id) WHERE category = 'kernel'"
+    kinds = """SELECT DISTINCT kind, labels FROM spans JOIN tracks USING (track_id)
+               WHERE category = 'kernel'"""
     assert rows(trace, kinds) == [("device", "GPU 0")]
     assert value(trace, "SELECT count(*) FROM spans WHERE name = 'AddmmBackward0'") == 1600
     assert notices(trace) == {}

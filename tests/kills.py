@@ -29,8 +29,8 @@ def work(thread):
             with spanloom.span("numbered", thread=thread, number=number):
                 pass
             finished[thread] = number + 1
-is_inside = len(sys.argv) > 1
-with spanloom.record("run.loom", buffer_size=sys.argv[1]) if is_inside else contextlib.nullcontext():
+recording = spanloom.record("run.loom", buffer_size=sys.argv[-1])
+with recording if sys.argv[1:] else contextlib.nullcontext():
     print(os.getpid(), os.environ["SPANLOOM_RINGS"], flush=True)
     threads = [threading.Thread(target=work, args=[n]) for n in range(4)]
     [thread.start() for thread in threads]
@@ -71,7 +71,8 @@ def kill_once(folder, victim, is_inside, source):
         trace = spanloom.open(folder / "run.loom")
         assert "Traceback" not in job.communicate()[1]
     counts = struct.unpack_from("4q", finished.read_bytes())
-    query = """SELECT args ->> 'thread', count(*), count(DISTINCT args), max((args ->> 'number')::INT) + 1
+    query = """SELECT args ->> 'thread', count(*), count(DISTINCT args),
+                      max((args ->> 'number')::INT) + 1
                FROM spans WHERE name = 'numbered' AND NOT unfinished GROUP BY 1"""
     found = {int(thread): figures for thread, *figures in rows(trace, query)}
     for thread, count in enumerate(counts):

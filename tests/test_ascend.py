@@ -52,8 +52,9 @@ subprocess.run(" ".join(word for word in sys.argv[1:] if not word.startswith("--
 if "--idle" not in flags:
     os.makedirs(folder := flags["--output"] + "/PROF_1_2_a/mindstudio_profiler_output")
     at = int(open("kernel").read())
+    ts = f"{at // 1000}.{at % 1000:03}"
     events = [
-        {"ph": "X", "name": "MatMul", "pid": 9, "tid": 2, "ts": f"{at // 1000}.{at % 1000:03}", "dur": 1.5},
+        {"ph": "X", "name": "MatMul", "pid": 9, "tid": 2, "ts": ts, "dur": 1.5},
         {"ph": "M", "name": "process_name", "pid": 9, "args": {"name": "Ascend Hardware"}},
     ]
     json.dump(events, open(folder + "/msprof_20270101120000.json", "w"))
@@ -114,8 +115,9 @@ def test_the_timeline_joins_the_trace_and_the_status_is_the_programs(
     done = run("record", "--item", "ascend", "-o", output, *command, *words)
     trace = spanloom.open(output)
     assert (done.returncode, trace.job["exit_status"], notices(trace)) == (status, status, {})
-    query = """SELECT k.name, k.duration_ns, process, kind FROM spans k JOIN tracks USING (track_id), spans a
-               WHERE a.name = 'around' AND k.start_ns > a.start_ns AND k.start_ns < a.start_ns + a.duration_ns"""
+    query = """SELECT k.name, k.duration_ns, process, kind
+               FROM spans k JOIN tracks USING (track_id), spans a WHERE a.name = 'around'
+               AND k.start_ns > a.start_ns AND k.start_ns < a.start_ns + a.duration_ns"""
     assert rows(trace, query) == [("MatMul", 1500, "Ascend Hardware", "device")]
     assert value(trace, "SELECT max(value) FROM samples WHERE name = 'NPU 4 use'") == 72
     assert (Path(output) / "msprof" / "PROF_1_2_a").is_dir()

@@ -86,7 +86,8 @@ def test_counters_are_registered_selected_and_reported(plug_in, record):
         def start(self, pid):
             p = self.profiling
             p.report_counters({10: 4, 11: 6, 0: 1}, time_ns=123)
-            args = dict(uids=self.uids, off=p.counter_status(0), on=p.active_counters(), enabled=p.is_enabled)
+            args = dict(uids=self.uids, off=p.counter_status(0), on=p.active_counters())
+            args["enabled"] = p.is_enabled
             p.mark(p.track("NPU", "status"), "status", 5, args=args)
         def sample(self):
             self.profiling.report_counters({11: 0})
@@ -115,7 +116,8 @@ def test_a_timeline_becomes_spans_marks_and_flows(plug_in, record):
     plug_in("""
         def start(self, pid):
             t, guids = self.profiling.timeline(), self.profiling.guids
-            assert guids.static("a") == t.label("a") != guids.static("b") and guids.static("a") >> 63
+            assert guids.static("a") == t.label("a") != guids.static("b")
+            assert guids.static("a") >> 63
             assert guids.dynamic() + 1 == guids.dynamic() < 1 << 63
             layer, workload = t.entity(type="layer"), t.entity(backendId="Npu")
             t.relationship(Relationship.LABEL, layer, t.label("relu"), t.label("name"))

@@ -44,7 +44,8 @@ def test_kernels_and_transfers_lie_within_the_spans_around_them(record):
         flags="--item opencl",
     )
     query = """SELECT work.name, work.category, work.args, count(*)
-               FROM spans work JOIN tracks USING (track_id) JOIN spans around ON around.name = work.name
+               FROM spans work JOIN tracks USING (track_id)
+               JOIN spans around ON around.name = work.name
                WHERE kind = 'device' AND around.category = 'user' AND work.duration_ns > 0
                AND around.start_ns <= work.start_ns
                AND work.start_ns + work.duration_ns <= around.start_ns + around.duration_ns

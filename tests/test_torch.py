@@ -152,14 +152,16 @@ def test_workers_forked_and_spawned_learn_their_ranks(record):
         MODEL
         + """
     def work(rank, folder):
-        torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=1)
+        store = f"file://{folder}/store"
+        torch.distributed.init_process_group("gloo", store, rank=rank, world_size=1)
         train(3)
         torch.distributed.destroy_process_group()
     if __name__ == "__main__":
         torch.optim.SGD(model.parameters(), lr=0.01)
         for method in ("fork", "spawn"):
             os.mkdir(method)
-            torch.multiprocessing.start_processes(work, [os.path.abspath(method)], start_method=method)
+            folder = os.path.abspath(method)
+            torch.multiprocessing.start_processes(work, [folder], start_method=method)
     """,
         flags="--item torch",
     )
@@ -194,7 +196,8 @@ def test_a_hung_torchrun_job_shows_where_each_rank_is(write, run):
             job.send_signal(signal.SIGTERM)
     assert "rank 0: train.py / MainThread: in __main__.<module> > exchange (" in shown
     assert "rank 1: train.py / MainThread: in __main__.<module> > read_shard (" in shown
-    query = """SELECT name, rank, count(*), count(DISTINCT pid) FROM spans JOIN tracks USING (track_id)
+    query = """SELECT name, rank, count(*), count(DISTINCT pid)
+               FROM spans JOIN tracks USING (track_id)
                WHERE name IN ('aten::linear', 'DataLoader fetch') GROUP BY ALL ORDER BY ALL"""
     assert rows(spanloom.open("run.loom"), query) == [
         (name, rank, 4, 1) for name in ("DataLoader fetch", "aten::linear") for rank in (0, 1)

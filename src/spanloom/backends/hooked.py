@@ -24,5 +24,5 @@ class Hooked(Backend):
 
     def stop(self) -> None:
         if not self.was_used():
-            doing = f"imported {self.library}" if self.library else "ran"
+            doing = f"imported {self.library}" if self.library else "ran a chosen function"
             self.profiling.notice(f"no Python that heeds PYTHONPATH and can load spanloom {doing}")

@@ -22,7 +22,7 @@ class Torch(Hooked):
     """PyTorch's operators and steps, and CUDA kernels and copies"""
 
     library = "torch"
-    options: ClassVar = {**dict.fromkeys(_SWITCHES, "off"), "window": "1s"}
+    options: ClassVar = {**dict.fromkeys(_SWITCHES, "off"), "window": "500ms"}
     patience_s = 30
 
     def __init__(self, profiling: Profiling) -> None:
@@ -46,6 +46,7 @@ class Torch(Hooked):
     def start(self, pid: int) -> None:
         from spanloom.backends.importing import Importer
 
+        os.nice(10)  # cores are idle while the program saves a window, so read the last one then
         self._importer = Importer(self.profiling)
 
     def sample(self) -> None:

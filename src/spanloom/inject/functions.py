@@ -1,5 +1,6 @@
 """The `python` item's hook: which functions get spans, and on which threads."""
 
+import functools
 import json
 import os
 import sys
@@ -16,6 +17,8 @@ _STANDARD = os.path.dirname(threading.__file__) + os.sep
 
 
 def install(spool: str, include: list[str], exclude: list[str]) -> Stop:
+    note_first_use = functools.cache(lambda: note_use(spool, "python"))
+
     def describe(frame: FrameType) -> tuple[str, str] | None:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
         file, name = code.co_filename, code.co_qualname
@@ -23,6 +26,7 @@ def install(spool: str, include: list[str], exclude: list[str]) -> Stop:
         is_wanted = _matches(forms, include) if include else _is_programs_own(file, module)
         if not is_wanted or file.startswith(_OURS) or _matches(forms, exclude):
             return None
+        note_first_use()
         place = json.dumps({"file": file, "line": code.co_firstlineno}, separators=(",", ":"))
         return f"{module}.{name}" if name.startswith("<") else name, place
 
@@ -39,7 +43,6 @@ def install(spool: str, include: list[str], exclude: list[str]) -> Stop:
     def begin_thread(frame: FrameType, event: str, argument: object) -> None:
         functions.follow_thread(frame if event == "call" else None)
 
-    note_use(spool, "python")
     # Before 3.12, a thread that is already running cannot be reached.
     getattr(threading, "setprofile_all_threads", threading.setprofile)(begin_thread)
     functions.follow_thread(None)

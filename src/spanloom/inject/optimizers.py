@@ -11,7 +11,7 @@ from spanloom.probe import _writer
 
 
 class _Leader:
-    """Of several optimizers, the first counts, until it is gone or another steps twice without it."""
+    """The first optimizer counts, until it is gone or another steps twice without it."""
 
     def __init__(self) -> None:
         self._leader: Callable[[], object] = lambda: None

@@ -1,7 +1,7 @@
 """One window of PyTorch's profiler, and the files through which it reaches the backend.
 
-`NAME.open` is locked while the window is open, and not empty if its process takes steps. `NAME.json`
-is the export, and `NAME.saved` appears after it and says how to read it.
+`NAME.open` is locked while the window is open, and not empty if its process takes steps.
+`NAME.json` is the export, and `NAME.saved` appears after it and says how to read it.
 """
 
 import fcntl
@@ -19,13 +19,16 @@ class Window:
         self._torch, self.has_cuda = torch, has_cuda
         self._path = os.path.join(folder, f"{os.getpid()}-{time.monotonic_ns():020}")
         config = torch.profiler._ExperimentalConfig
+        extras = {"profile_all_threads": True} if options["threads"] else {}
+        if hasattr(config, "trace_only") and not options["stacks"]:
+            extras["trace_only"] = True  # newer releases can skip making objects that we never read
         self.profile = torch.autograd.profiler.profile(
             use_kineto=True,
             use_device="cuda" if has_cuda else None,
             record_shapes=options["shapes"],
             with_stack=options["stacks"],
             profile_memory=options["memory"],
-            experimental_config=config(profile_all_threads=True) if options["threads"] else None,
+            experimental_config=config(**extras),
         )
         self._marker = open(self._path + ".open", "xb", buffering=0)  # noqa: SIM115
         fcntl.flock(self._marker, fcntl.LOCK_EX)

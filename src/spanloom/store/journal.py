@@ -1,8 +1,8 @@
 """The journal: numbered segments of append-only blocks, each whole or ignored.
 
-A block is `_FIELDS` and their CRC-32, then an LZ4 frame. That holds the length of a JSON object, the
-object, and an Arrow stream for each of its `tables`. Its `changes` update the recording's state,
-a dictionary of dictionaries, where null removes a key. A segment opens with all of the state.
+A block is `_FIELDS` and their CRC-32, then an LZ4 frame. That holds the length of a JSON object,
+the object, and an Arrow stream for each of its `tables`. Its `changes` update the recording's
+state, a dictionary of dictionaries, where null removes a key. A segment opens with all of it.
 """
 
 import json
