@@ -45,6 +45,17 @@ def has_ended(process):
         return True
 
 
+def recorder_of(folder):
+    """The helper that a program started in `folder`. It is not that program's child."""
+    found = psutil.process_iter(["cmdline", "cwd", "create_time"])
+    helpers = [
+        each
+        for each in found
+        if each.info["cwd"] == str(folder) and "record" in (each.info["cmdline"] or ())
+    ]
+    return next(each for each in helpers if each.parent() not in helpers)
+
+
 def kill_once(folder, victim, is_inside, source):
     """Returns how many finished spans were checked."""
     (finished := folder / "finished").write_bytes(bytes(40))
@@ -56,7 +67,8 @@ def kill_once(folder, victim, is_inside, source):
         pid, rings = job.stdout.readline().split()
         first, program = psutil.Process(job.pid), psutil.Process(int(pid))
         family = [first, *first.children(recursive=True)]
-        recorder = first.children()[0] if is_inside else first
+        recorder = recorder_of(folder) if is_inside else first
+        family += [recorder, *recorder.children(recursive=True)] if is_inside else []
         chosen = {"program": [program], "recorder": [recorder], "both": [recorder, program]}
         time.sleep(source.uniform(0, 1.2))
         for process in family if victim == "everything" else ():

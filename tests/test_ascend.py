@@ -47,6 +47,10 @@ flags = dict(word.split("=") for word in sys.argv[1:] if word.startswith("--"))
 if "--bad" in flags or set(flags["--output"]) & set("'$&"):
     sys.exit(255)
 began = time.time_ns()
+if "--early" in flags:
+    subprocess.Popen(sys.argv[-2:])
+    time.sleep(0.3)
+    sys.exit()
 # It splits the command's words again, and hides its status.
 subprocess.run(" ".join(word for word in sys.argv[1:] if not word.startswith("--")).split())
 if "--idle" not in flags:
@@ -129,6 +133,12 @@ def test_the_timeline_joins_the_trace_and_the_status_is_the_programs(
 def test_a_failure_of_msprof_costs_a_notice(record, flag, said):
     trace = record(PROGRAM + "    sys.exit(4)", 4, f"--item ascend --set ascend.flags={flag}")
     assert said in messages(trace) and rows(trace, "SELECT name FROM spans") == [("around",)]
+
+
+def test_the_program_is_waited_for_when_msprof_leaves_first(record):
+    source = "    time.sleep(1); spanloom.mark('late'); sys.exit(3)"
+    trace = record(PROGRAM + source, 3, "--item ascend --set ascend.flags=--early=on")
+    assert rows(trace, "SELECT name FROM marks") == [("late",)]
 
 
 def test_a_signal_reaches_the_program_and_not_msprof(program):

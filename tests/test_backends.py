@@ -8,7 +8,9 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from support import messages, notices, rows, value
+from support import messages, notices, rows, value, wait_for
+
+from spanloom.recorder.rings import started
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "pressure"
 PROGRAM = "import time\nwith spanloom.span('work'): time.sleep(0.3)"
@@ -200,3 +202,26 @@ def test_a_backend_can_set_variables_add_hooks_and_wrap(plug_in, record):
     trace = record("import os; spanloom.mark(os.environ['MINE']); exit(5)", 5, "--item mine")
     assert rows(trace, "SELECT name FROM marks") == [("set",), ("hooked",)]
     assert "mine: AttributeError" in messages(trace)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "said"),
+    [
+        ("launch.environment['A'] = 1; launch.environment['B='] = ''", "not valid"),
+        ("launch.wrap(['no-such-tool'])", "no-such-tool is not a program"),
+        ("launch.inject('a:b', path=object())", "not JSON serializable"),
+        ("self.profiling.span(999, 'a', 0, 1)", "999 did not come from"),
+        ("self.profiling.queue('samples', (0, 'a', None, 1, 1))", "were skipped"),
+    ],
+)
+def test_a_backends_mistake_costs_a_notice(plug_in, record, mistake, said):
+    plug_in(f"options = {{'Mixed': ''}}\ndef prepare(self, launch):\n    {mistake}")
+    trace = record(PROGRAM, flags="--item mine --set mine.Mixed=1")
+    assert said in messages(trace) and len(trace.notices()) == 1
+    assert rows(trace, "SELECT name FROM spans") == [("work",)]
+
+
+def test_what_a_hung_backend_started_ends_with_it(plug_in, record):
+    plug_in("patience_s = 1\ndef sample(self):\n    os.system('echo $$ > pid; exec sleep 600')")
+    record("", flags="--item mine")
+    wait_for(lambda: started(int(Path("pid").read_text())) is None)

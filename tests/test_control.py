@@ -218,3 +218,47 @@ def test_ctrl_c_gives_a_whole_trace(program):
     assert (job.returncode, notices(trace)) == (130, {})
     assert value(trace, "SELECT count(duration_ns) FROM spans WHERE name = 'outer'") == 1
     assert not [name for name in os.listdir("run.loom") if "." not in name]
+
+
+def test_the_toggle_signal_may_go_to_the_whole_group(program):
+    flags = "--paused --toggle-signal USR1"
+    with recording(program(STEERED), flags, stdin=-1, start_new_session=True) as job:
+        job.stdout.readline()
+        os.killpg(job.pid, signal.SIGUSR1)
+        wait_for(lambda: "paused" in notices(spanloom.open("run.loom")))
+    assert job.returncode == 0
+
+
+def test_a_shared_span_entered_while_paused_ends_no_other(record):
+    trace = record("""
+        with (shared := spanloom.span("shared")):
+            spanloom.pause()
+            with shared:
+                spanloom.resume()
+            spanloom.mark("within")
+    """)
+    assert rows(trace, "SELECT time_ns < start_ns + duration_ns FROM spans, marks") == [(True,)]
+
+
+def test_the_programs_own_steps_replace_the_optimizers(record):
+    source = """
+        steps = spanloom.probe._writer.attached().steps
+        for n in range(6):
+            for _ in range(8):
+                steps.end("optimizer")
+            spanloom.mark(n)
+            spanloom.step()
+    """
+    trace = record(source, flags="--steps 2:4")
+    assert rows(trace, "SELECT name FROM marks") == [("2",), ("3",)]
+    assert "steps_recounted" in notices(trace)
+
+
+def test_a_hang_pushes_nothing_out_of_a_flight_recorder(program, run):
+    source = "    with spanloom.span('last'): print(flush=True)\n    input()"
+    with recording(program(source), "--keep 200ms", stdin=-1) as job:
+        job.stdout.readline()
+        time.sleep(1.5)
+        shown = run("summary", "run.loom").stdout
+        job.communicate("\n")
+    assert "MainThread: in no span, after last" in shown

@@ -308,3 +308,28 @@ def test_a_stalled_recorder_loses_nothing_and_the_wait_shows(program):
     waits = "FROM spans WHERE name = 'waiting for the recorder' AND parent_id IS NOT NULL"
     assert value(trace, f"SELECT max(duration_ns) {waits}") > 5e8
     assert trace.notices()[0][:2] == ("buffer_wait", value(trace, f"SELECT count(*) {waits}"))
+
+
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_a_recording_keeps_to_its_own_folder(program, run, is_removed):
+    with recording(program(WAITS_THEN_FLOODS), stdin=-1, stderr=-1) as job:
+        job.stdout.readline()
+        spanloom.open("run.loom").close()
+        shutil.rmtree("run.loom") if is_removed else os.rename("run.loom", "moved.loom")
+        run("record", "-o", "run.loom", "true")
+        errors = job.communicate("\n\n")[1]
+    assert spanloom.open("run.loom").job["command"] == ["true"]
+    if is_removed:
+        assert job.returncode == 1 and "run.loom: it was removed" in errors
+    else:
+        assert rows(spanloom.open("moved.loom"), NUMBERED) == [(300_000,) * 2]
+
+
+def test_a_stopped_recorder_is_not_passed_off_as_current(program):
+    with recording(program(WAITS_THEN_FLOODS), stdin=-1) as job:
+        job.stdout.readline()
+        job.send_signal(signal.SIGSTOP)
+        found = notices(spanloom.open("run.loom"))
+        job.send_signal(signal.SIGCONT)
+        job.communicate("\n\n")
+    assert "recorder_stopped" in found

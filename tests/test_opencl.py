@@ -75,6 +75,27 @@ def test_a_killed_program_keeps_the_kernels_that_finished(record):
     assert value(trace, "SELECT count(duration_ns) FROM spans WHERE category = 'kernel'") == 20
 
 
+@needs_opencl
+def test_sizes_and_a_queue_that_is_out_of_order(record):
+    source = """
+    flag = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+    unordered = cl.CommandQueue(context, None, flag)
+    twice(unordered, [16], None, buffer, wait_for=[blocker := cl.UserEvent(context)])
+    other = cl.Buffer(context, cl.mem_flags.READ_WRITE, 4096)
+    twice(unordered, [1024], (16,), other).wait()
+    cl.enqueue_fill_buffer(queue, other, numpy.float32(0), 0, 2048)
+    cl.enqueue_copy(queue, other, other, byte_count=64, dst_offset=64).wait()
+    os._exit(0)
+    """
+    trace = record(SETUP + source, flags="--item opencl")
+    query = "SELECT name, args FROM spans WHERE category <> 'opencl_runtime' ORDER BY start_ns"
+    assert rows(trace, query) == [
+        ("twice", '{"global_size": [1024], "local_size": [16]}'),
+        ("fill buffer", '{"bytes": 2048}'),
+        ("copy buffer", '{"bytes": 64}'),
+    ]
+
+
 def test_a_program_that_never_uses_it_is_told(record):
     assert "imported pyopencl" in messages(record("", flags="--item opencl"))
 

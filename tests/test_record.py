@@ -5,10 +5,12 @@ import pty
 import signal
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import SPANLOOM, notices, recording, rows
+from support import SPANLOOM, notices, recording, rows, wait_for
 
 import spanloom
 
@@ -198,3 +200,76 @@ def test_a_program_killed_while_it_records_itself_leaves_its_trace(program):
     assert rows(spanloom.open("run.loom"), "SELECT name, unfinished FROM spans") == [
         ("dying", True)
     ]
+
+
+def test_a_signal_during_start_up_is_not_lost():
+    with recording(["sleep", "30"], start_new_session=True) as recorder:
+        wait_for(Path("run.loom").exists)
+        os.killpg(recorder.pid, signal.SIGTERM)
+    assert recorder.returncode == 143
+
+
+def test_the_probe_keeps_no_descriptor(record):
+    source = """
+        import os
+        spanloom.mark("attached")
+        assert len(os.listdir("/proc/self/fd")) == 4
+    """
+    assert notices(record(source)) == {}
+
+
+def test_with_closed_streams_and_many_descriptors(program):
+    source = "import os\nspanloom.mark('a')\nos.system('yes | head -9999')\nspanloom.mark('b')"
+    line = 'ulimit -n 2000; for n in $(seq 3 1200); do eval "exec $n</dev/null"; done; "$@" <&- >&-'
+    command = [SPANLOOM, "record", "-o", "run.loom", *program(source)]
+    assert subprocess.run(["bash", "-c", line, "bash", *command]).returncode == 0
+    trace = spanloom.open("run.loom")
+    assert (rows(trace, "SELECT name FROM marks"), notices(trace)) == ([("a",), ("b",)], {})
+
+
+def test_a_path_that_could_not_be_opened_is_refused_first(run):
+    done = run("record", "-o", os.fsdecode(b"bad\xff.loom"), "touch", "ran")
+    assert (done.returncode, os.listdir()) == (1, []) and "not UTF-8" in done.stderr
+
+
+def test_a_fork_server_joins_each_recording_and_no_stray_child_is_left(program):
+    source = """
+        import contextlib, multiprocessing, os
+        if __name__ == "__main__":
+            with spanloom.record("none.loom"), contextlib.suppress(ChildProcessError):
+                os.wait()
+            for name in ("a.loom", "b.loom"):
+                with spanloom.record(name):
+                    context = multiprocessing.get_context("forkserver")
+                    (child := context.Process(target=spanloom.mark, args=[name])).start()
+                    child.join()
+    """
+    subprocess.run(program(source), check=True, timeout=60)
+    for name in ("a.loom", "b.loom"):
+        assert rows(spanloom.open(name), "SELECT name FROM marks") == [(name,)]
+
+
+def test_of_two_threads_that_start_recording_one_is_refused():
+    def record(name):
+        with spanloom.record(name):
+            time.sleep(0.5)
+
+    with ThreadPoolExecutor() as pool:
+        started = [pool.submit(record, name) for name in ("a.loom", "b.loom")]
+    assert sorted(type(each.exception()).__name__ for each in started) == ["NoneType", "TraceError"]
+
+
+def test_an_interrupted_start_leaves_nothing(program):
+    source = """
+        import os, signal, time
+        record = spanloom.record
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        try:
+            with record("run.loom"):
+                time.sleep(1)
+        except KeyboardInterrupt:
+            time.sleep(3)
+            assert not os.path.exists("run.loom/ballast")
+    """
+    subprocess.run(program(source), check=True)

@@ -67,7 +67,32 @@ def test_a_crash_loses_only_the_open_window(record):
     trace = record(source, 137, "--item torch --set torch.window=0")
     assert value(trace, COUNT.format("aten::linear")) == 50
     assert steps_of(trace) == list(range(50))
-    assert "did not save its last window" in messages(trace)
+    assert "the last window was not saved" in messages(trace)
+
+
+def test_an_interrupt_during_a_save_reaches_the_program_and_loses_nothing(record):
+    source = """
+    import signal
+    class Late(Exception):
+        pass
+    def interrupt(*_):
+        raise Late
+    signal.signal(signal.SIGALRM, interrupt)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for _ in range(20_000):
+        torch.ones(1).sin()
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        optimizer.step()
+        time.sleep(10)
+        sys.exit("the interrupt was swallowed")
+    except Late:
+        train(2, optimizer)
+    """
+    quiet = "    import spanloom.inject.kineto as k; k.Profiler._start_clock = lambda self: None\n"
+    trace = record(quiet + MODEL + source, flags="--item torch --set torch.window=0")
+    assert (value(trace, COUNT.format("aten::sin")), notices(trace)) == (20_000, {})
+    assert value(trace, COUNT.format("aten::linear")) >= 1
 
 
 def test_selected_steps_inside_an_annotation_that_outlasts_them(record):
@@ -86,7 +111,10 @@ def test_steps_are_found_without_the_item_and_with_two_optimizers(record):
     trace = record(
         MODEL
         + """
-    first, second = (torch.optim.SGD(model.parameters(), lr=0.01) for _ in range(2))
+    class Subclass(torch.optim.SGD):
+        def step(self):
+            super().step()
+    first, second = (kind(model.parameters(), lr=0.01) for kind in (Subclass, torch.optim.SGD))
     for number in range(9):
         spanloom.mark(str(number))
         train(1, first)
@@ -97,18 +125,54 @@ def test_steps_are_found_without_the_item_and_with_two_optimizers(record):
     assert rows(trace, "SELECT name FROM marks") == [("3",), ("4",)]
 
 
-def test_a_program_with_no_optimizer_still_gets_windows(record):
+def test_with_no_steps_windows_turn_over_only_outside_operators(record):
     trace = record(
         MODEL
         + """
-    for _ in range(100):
-        model(torch.ones(8))
-        time.sleep(0.01)
+    import warnings
+    class Slow(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            time.sleep(0.02)
+            return model(x)
+    compiled = torch.compile(model, backend="eager")
+    time.sleep(0.1)
+    warnings.simplefilter("error", UserWarning)
+    torch._dynamo.config.error_on_recompile = True
+    for _ in range(50):
+        Slow.apply(compiled(torch.ones(8)))
+        time.sleep(0.02)
     os._exit(0)
     """,
-        flags="--item torch --set torch.window=50ms",
+        flags="--item torch --set torch.window=20ms",
     )
-    assert value(trace, COUNT.format("aten::linear")) > 50
+    slow = "SELECT count(*), min(duration_ns) FROM spans WHERE name = 'Slow'"
+    ((count, shortest_ns),) = rows(trace, slow)
+    assert count > 25 and shortest_ns > 19e6
+    assert "the last window was not saved" in messages(trace)
+
+
+def test_a_window_waits_for_a_collective_in_flight(record):
+    source = """
+    import torch.distributed as dist
+    def work(rank, store):
+        dist.init_process_group("gloo", store, rank=rank, world_size=2)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for _ in range(3):
+            time.sleep(0.2 * rank)
+            sent = dist.all_reduce(torch.ones(1), async_op=True)
+            train(1, optimizer)
+            sent.wait()
+        dist.destroy_process_group()
+    if __name__ == "__main__":
+        store = f"file://{os.getcwd()}/store"
+        torch.multiprocessing.start_processes(work, [store], 2, start_method="fork")
+    """
+    freed_at_once = {"MALLOC_MMAP_THRESHOLD_": "16384", "GLOO_SOCKET_IFNAME": "lo"}
+    flags = "--item torch --set torch.window=0"
+    trace = record(MODEL + source, flags=flags, env=os.environ | freed_at_once)
+    assert value(trace, COUNT.format("aten::linear")) == 6
+    assert "a collective was in flight" in messages(trace)
 
 
 def test_the_programs_own_profiler_and_torchscript_still_work(record):
@@ -124,6 +188,8 @@ def test_the_programs_own_profiler_and_torchscript_still_work(record):
     with torch.profiler.profile() as profile:
         train(3)
     assert sum(event.name == "aten::linear" for event in profile.events()) == 3
+    with torch.autograd.profiler.emit_itt():
+        train(1)
     """,
         flags="--item torch",
     )
@@ -138,6 +204,9 @@ def test_from_inside_a_program(program, run):
         with spanloom.record(name, items=["torch"]):
             train(steps)
         train(1)
+    with torch.profiler.profile() as profile, spanloom.record("c.loom", items=["torch"]):
+        train(1)
+    assert profile.events()
     assert not torch.autograd._profiler_enabled() and "SPANLOOM_HOOKS" not in os.environ
     """
     assert os.spawnv(os.P_WAIT, sys.executable, program(MODEL + source)) == 0

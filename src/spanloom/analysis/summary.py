@@ -15,6 +15,13 @@ if TYPE_CHECKING:
 SECTIONS = ("overview", "open_spans", "tracks", "by_total", "by_self", "counters", "notices")
 _VERSION = 2
 _MOST_THREADS, MOST_NAMES = 1024, 8
+_SIGNS_OF_TROUBLE = (
+    "unfinished_span",
+    "still_recording",
+    "recorder_stopped",
+    "recorder_died",
+    "recording_cut_off",
+)
 _DAY_NS = 86_400 * 10**9
 
 
@@ -65,8 +72,8 @@ def _open_spans(database: "duckdb.DuckDBPyConnection", trace: StoredTrace) -> st
     """
     job, spans, lists_all = trace.manifest.get("job"), trace.stored("spans"), False
     if job and job["exit_status"] != 0:
-        unfinished = database.sql(f"SELECT 1 FROM {spans} WHERE duration_ns IS NULL LIMIT 1")
-        lists_all = bool(job["exit_status"] or unfinished.fetchall())
+        signs = database.sql(f"FROM {trace.stored('notices')} WHERE kind IN {_SIGNS_OF_TROUBLE}")
+        lists_all = bool(job["exit_status"] or signs.fetchall())
     return f"""
         WITH stacks AS (
             SELECT track_id, count(*) AS depth, max(start_ns) AS since_ns,

@@ -17,7 +17,8 @@ class _MovedOnError(Exception):
 
 def snapshot_of(folder: Path) -> tuple[cache.Entry | None, bool]:
     """The trace so far, and whether that is good for this one use only. None if it is whole."""
-    is_within_reach = settle(folder)
+    state = settle(folder)
+    is_within_reach = state != "recording_cut_off"
 
     def fill(target: Path) -> None:
         try:
@@ -28,7 +29,7 @@ def snapshot_of(folder: Path) -> tuple[cache.Entry | None, bool]:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise TraceError(f"{folder}: the journal is damaged or not spanloom's") from error
         if "end_ns" not in ledger.state["job"]:
-            ledger.count("still_recording" if is_within_reach else "recording_cut_off")
+            ledger.count(state)
         ledger.conclude()
 
     for _ in range(_ATTEMPTS):

@@ -12,6 +12,7 @@ from typing import ClassVar
 
 from spanloom.backends import Backend, Launch, Profiling, Unavailable, npu_smi
 from spanloom.model import units
+from spanloom.model.errors import TraceError
 
 _REFUSED_BY_MSPROF = re.compile(r"""[\s"'\\%<>|&$;]""")
 _TIMELINE = re.compile(r"msprof_(slice_\d+_)?\d+\.json")
@@ -74,7 +75,10 @@ class Ascend(Backend):
 
         importer = Importer(self.profiling)
         for file in timelines:
-            importer.read(file, origin=str(file.parent), shift_ns=-self._wall_offset_ns)
+            try:
+                importer.read(file, origin=str(file.parent), shift_ns=-self._wall_offset_ns)
+            except TraceError as error:
+                self.profiling.notice(str(error))
 
     def _query(self) -> dict[int, float]:
         if not self._smi:

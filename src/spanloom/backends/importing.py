@@ -34,6 +34,7 @@ class Importer:
         self._tracks: dict[tuple[str, str, str], int] = {}
         self._announced: set[int] = set()
         self._origins: dict[str, int] = {}
+        self.span_count = 0
         self._numbers = itertools.count()
         self._in_flight: deque[Path] = deque()
 
@@ -95,6 +96,7 @@ class Importer:
                 self._attachment.tracks.announce(track, **columns)
 
     def _send(self, batch: Batch) -> None:
+        self.span_count += batch.rows.num_rows if batch.table == "spans" else 0
         page = self._attachment.control
         self._in_flight.append(
             path := self._profiling.spool / f"{self._profiling.item}-{next(self._numbers)}"

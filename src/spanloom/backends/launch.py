@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,10 +30,17 @@ class Launch:
 
     def wrap(self, words: Sequence[str]) -> None:
         """Put another tool's words before the command. The program's own status still counts."""
-        self.wrapper = [*words, *self.wrapper]
+        if words and not shutil.which(words[0]):
+            raise FileNotFoundError(f"{words[0]} is not a program on PATH")
+        self.wrapper = [*map(str, words), *self.wrapper]
 
     def changes(self) -> dict[str, Any]:
-        return {"environment": self.environment, "wrapper": self.wrapper, "hooks": self._hooks}
+        """Raises here whatever would keep the program from starting."""
+        environment = {str(name): str(value) for name, value in self.environment.items()}
+        if any("=" in name or "\0" in name + value for name, value in environment.items()):
+            raise ValueError("a variable's name or value is not valid")
+        hooks = json.loads(json.dumps(self._hooks))
+        return {"environment": environment, "wrapper": self.wrapper, "hooks": hooks}
 
     def merge(self, changes: dict[str, Any]) -> None:
         self.environment |= changes["environment"]

@@ -46,6 +46,7 @@ class Profiling:
         self._counter_sets: set[str] = set()
         self._counters: dict[int, Counter] = {}
         self._tracks: dict[tuple[str, str, str], int] = {}
+        self._track_ids: set[int] = set()
         self._numbers = itertools.count()
         self._rows: dict[str, list[object]] = defaultdict(list)
         self._lock = threading.RLock()
@@ -108,9 +109,10 @@ class Profiling:
         page = self._attachment and self._attachment.control
         first = page.add("next_counter", count) if page else len(self._counters)
         for core in range(count):
-            full = f"{device} {name}" if device else name
+            full = f"{device} {name}" if device else str(name)
             full += f"[{core}]" if count > 1 else ""
-            facts = unit, description, category, device, counter_set, float(multiplier), is_delta
+            texts = str(unit or ""), str(description or ""), str(category)
+            facts = *texts, device, counter_set, float(multiplier), bool(is_delta)
             is_enabled = is_selected(self.item, full, self._selection)
             counter = Counter(first + core, self.item, full, *facts, is_enabled)
             self._counters[counter_id + core] = counter
@@ -151,7 +153,13 @@ class Profiling:
                     if self._attachment
                     else next(self._numbers)
                 )
+                self._track_ids.add(self._tracks[key])
             return self._tracks[key]
+
+    def checked(self, track: int) -> int:
+        if track not in self._track_ids:
+            raise LookupError(f"{track!r} did not come from `track`")
+        return int(track)
 
     def span(
         self,
@@ -167,7 +175,9 @@ class Profiling:
             raise ValueError(f"the span {name!r} ends before it starts")
         if self.is_enabled:
             times = int(start_ns), int(end_ns) - int(start_ns)
-            self.queue("spans", (int(track), str(name), str(category), *times, None, _json(args)))
+            self.queue(
+                "spans", (self.checked(track), str(name), str(category), *times, None, _json(args))
+            )
 
     def mark(
         self,
@@ -179,7 +189,9 @@ class Profiling:
         args: Mapping[str, object] | None = None,
     ) -> None:
         if self.is_enabled:
-            self.queue("marks", (int(track), str(name), str(category), int(time_ns), _json(args)))
+            self.queue(
+                "marks", (self.checked(track), str(name), str(category), int(time_ns), _json(args))
+            )
 
     def notice(self, message: str) -> None:
         """Tell the user of something that could not be recorded."""

@@ -89,6 +89,7 @@ class Timeline:
     ) -> int:
         """It means nothing until an `EXECUTION` relationship gives its entity and class."""
         guid = self._guids.dynamic() if guid is None else guid
+        track = None if track is None else self._profiling.checked(track)
         self._events[guid] = time.monotonic_ns() if time_ns is None else int(time_ns), track
         return guid
 
@@ -131,6 +132,8 @@ class Timeline:
         entity, profiling = self._find(guid), self._profiling
         if what == "end_of_life":
             if entity.is_open and entity.track is not None:
+                if time_ns < entity.began_ns:
+                    raise ValueError(f"the entity {guid} ends before it starts")
                 profiling.queue("ended", (f"{guid}@{entity.began_ns}", time_ns))
                 entity.is_open, entity.ended = False, (entity.track, time_ns)
             self._forget_later(guid)

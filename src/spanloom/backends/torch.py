@@ -28,7 +28,6 @@ class Torch(Hooked):
     def __init__(self, profiling: Profiling) -> None:
         super().__init__(profiling)
         self._folder = profiling.spool / "torch"
-        self._has_window = False
 
     def prepare(self, launch: Launch) -> None:
         option, spool = self.profiling.option, str(self.profiling.spool)
@@ -59,14 +58,11 @@ class Torch(Hooked):
         while time.monotonic() < deadline_s and any(map(is_held, map(str, self._open_windows()))):
             time.sleep(0.01)
         self.sample()
-        for note in self._open_windows():
-            if os.path.getsize(note):  # it has taken a step
-                pid = note.name.partition("-")[0]
-                self.profiling.notice(f"process {pid} did not save its last window")
-        if self._has_window or self._open_windows() or not self.was_used():
-            super().stop()
-        else:
-            self.profiling.notice("the program used no GPU, module or optimizer while recording")
+        if unsaved := [note.name.partition("-")[0] for note in self._open_windows()]:
+            self.profiling.notice(f"the last window was not saved (process {', '.join(unsaved)})")
+        elif self.was_used() and not self._importer.span_count:
+            self.profiling.notice("no operator was seen on the thread that imported PyTorch")
+        super().stop()
 
     def _open_windows(self) -> list[Path]:
         return sorted(self._folder.glob("*.open"))
@@ -75,7 +71,6 @@ class Torch(Hooked):
         said, window = json.loads(note.read_bytes()), note.with_suffix(".json")
         shift_ns = _base_ns(window) - said.pop("wall_offset_ns")
         self._importer.read(window, shift_ns=shift_ns, skipped=_BOOKKEEPING, **said)
-        self._has_window = True
         window.unlink()
         note.unlink()
 

@@ -65,7 +65,7 @@ def record(job: str | None, **flags: object) -> None:
     def report(path: Path, outcome: "Outcome") -> None:
         tell_notices(notice for notice in outcome.notices if notice not in told)
         if outcome.failure:
-            tell(f"{path}: {outcome.failure}; the trace holds what could be written")
+            tell(f"{path}: {outcome.failure}, so events were lost")
         else:
             tell(f"recorded {outcome.span_count:,} span{'s' * (outcome.span_count != 1)} in {path}")
 

@@ -129,6 +129,11 @@ def on_event(
     event: cython.int,
     argument: cython.pointer[PyObject],
 ) -> cython.int:
-    if event == PyTrace_CALL:
-        return thread.enter(frame)
-    return thread.leave(frame) if event == PyTrace_RETURN else 0
+    try:
+        if event == PyTrace_CALL:
+            thread.enter(frame)
+        elif event == PyTrace_RETURN:
+            thread.leave(frame)
+    except RecursionError:  # our own calls were the ones too many
+        return 0
+    return 0

@@ -49,7 +49,7 @@ class _Pending(NamedTuple):
 
 class _Queue:
     def __init__(self, track: int, clock: DeviceClock) -> None:
-        self.track, self.clock = track, clock
+        self.track, self.clock, self.is_in_order = track, clock, True
         self.pending: deque[_Pending] = deque()
         self.last_end = 0, 0  # on the device's clock, and as it was stored
 
@@ -62,16 +62,8 @@ class Commands:
         self._busy: set[_Queue] = set()
         self._lock = threading.RLock()
 
-    def add(self, command: Command, queue: Any, event: Any, given: list[Any]) -> None:
+    def add(self, command: Command, queue: Any, event: Any, name: str, args: object) -> None:
         core, info = self._core, self._core.event_info
-        kernel = next((each for each in given if isinstance(each, core.Kernel)), None)
-        name, args = command.action.replace("_", " "), dict[str, object]()
-        if kernel is not None:
-            name = kernel.function_name
-            sizes = [list(map(int, each)) for each in given[2:4] if isinstance(each, tuple)]
-            args = dict(zip(("global_size", "local_size"), sizes, strict=False))
-        elif size := next((each.nbytes for each in given if hasattr(each, "nbytes")), None):
-            args = {"bytes": int(size)}
         # An event of our own, because the program's may hold its buffer, and wait when dropped.
         held = core.Event.from_int_ptr(event.int_ptr, retain=True)
         pending = _Pending(command, held, _writer.current_track(), name, json.dumps(args))
@@ -85,11 +77,17 @@ class Commands:
     def collect(self) -> None:
         """Send the commands that have finished."""
         status_of = self._core.event_info.COMMAND_EXECUTION_STATUS
+
+        def is_running(pending: _Pending) -> bool:
+            return bool(pending.event.get_info(status_of) > 0)
+
         spans: list[object] = []
         flow_ends: list[object] = []
         with self._lock:
             for queue in list(self._busy):
-                while queue.pending and queue.pending[0].event.get_info(status_of) <= 0:
+                if not queue.is_in_order:  # bring those that have finished to the front
+                    queue.pending = deque(sorted(queue.pending, key=is_running))
+                while queue.pending and not is_running(queue.pending[0]):
                     self._finish(queue, queue.pending.popleft(), spans, flow_ends)
                 if not queue.pending:
                     self._busy.discard(queue)
@@ -107,6 +105,9 @@ class Commands:
             name = f"queue {len(self._queues)}"
             track = attachment.tracks.add(kind="device", thread=name, tid=name, labels=device.name)
             self._queues[key] = _Queue(track, self._clocks.setdefault(key[0], DeviceClock()))
+        properties = queue.get_info(self._core.command_queue_info.PROPERTIES)
+        if properties & self._core.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            self._queues[key].is_in_order = False
         return self._queues[key]
 
     def _finish(

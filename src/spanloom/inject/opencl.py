@@ -18,6 +18,14 @@ from spanloom.probe._probe import categorized
 
 _POLL_S = 0.05
 _NOT_WORK = ("marker", "barrier", "wait_for_events", "capabilities")
+# Those after the queue, as far as they are used here.
+_PARAMETERS = {
+    "nd_range_kernel": ("kernel", "global_work_size", "local_work_size"),
+    "read_buffer": ("mem", "hostbuf"),
+    "write_buffer": ("mem", "hostbuf"),
+    "copy_buffer": ("src", "dst", "byte_count"),
+    "fill_buffer": ("mem", "pattern", "offset", "size"),
+}
 
 
 def install(spool: str) -> Stop:
@@ -30,6 +38,24 @@ def install(spool: str) -> Stop:
     # The package takes its functions from this module, so most are ours before anyone has them.
     patches.after_import("pyopencl._cl", hook_into)
     return patches.close
+
+
+def _described(action: str, given: dict[str, Any], result: Any) -> tuple[str, dict[str, object]]:
+    """A command's name and arguments."""
+    if action == "nd_range_kernel":
+        sizes = {f"{scope}_size": given.get(f"{scope}_work_size") for scope in ("global", "local")}
+        listed = {key: list(map(int, size)) for key, size in sizes.items() if size is not None}
+        return given["kernel"].function_name, dict(listed)
+    size = None
+    if action in ("read_buffer", "write_buffer"):
+        size = getattr(given["hostbuf"], "nbytes", None) or memoryview(given["hostbuf"]).nbytes
+    elif action == "copy_buffer" and (size := given.get("byte_count", -1)) < 0:
+        size = min(given["src"].size, given["dst"].size)
+    elif action == "fill_buffer":
+        size = given["size"]
+    elif action == "map_buffer":
+        size = result[0].nbytes
+    return action.replace("_", " "), {} if size is None else {"bytes": int(size)}
 
 
 class _Hooks:
@@ -95,20 +121,24 @@ class _Hooks:
                 result = enqueue(*arguments, **keywords)
                 after_ns = time.monotonic_ns()
             with feed.guarded("opencl"):
-                given = [*arguments, *keywords.values()]
-                self._add(Command(action, correlation, before_ns, after_ns), given, result)
+                command = Command(action, correlation, before_ns, after_ns)
+                self._add(command, arguments, keywords, result)
             return result
 
         return launch
 
-    def _add(self, command: Command, given: list[Any], result: Any) -> None:
-        core = self._core
-        returned = result if isinstance(result, tuple) else (result,)
+    def _add(self, command: Command, arguments: Any, keywords: dict[str, Any], result: Any) -> None:
+        core, returned = self._core, result if isinstance(result, tuple) else (result,)
         event = next((each for each in returned if isinstance(each, core.Event)), None)
-        queue = next((each for each in given if isinstance(each, core.CommandQueue)), None)
-        if event is None or queue is None:
+        queues = (
+            each for each in (*arguments, *keywords.values()) if isinstance(each, core.CommandQueue)
+        )
+        if event is None or (queue := next(queues, None)) is None:
             return
-        self._commands.add(command, queue, event, given)
+        named = dict(zip(_PARAMETERS.get(command.action, ()), arguments[1:], strict=False))
+        self._commands.add(
+            command, queue, event, *_described(command.action, named | keywords, result)
+        )
         if self._poller is None:
             self._poller = threading.Thread(target=self._poll, name="spanloom", daemon=True)
             self._poller.start()

@@ -3,6 +3,7 @@
 import sys
 import weakref
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 from spanloom.inject import Stop
@@ -26,12 +27,22 @@ class _Leader:
         return True
 
 
+def _is_nested(step: FrameType) -> bool:
+    """Whether another optimizer's step made this one, as a subclass or a wrapper does."""
+    frame = step.f_back
+    while frame and frame.f_code is not step.f_code:
+        frame = frame.f_back
+    return frame is not None
+
+
 def install() -> Stop:
     patches, leader = Patches("steps"), _Leader()
 
     def hook_into(torch: Any) -> None:
         def stepped(optimizer: object, *_: object) -> None:
             if torch.compiler.is_compiling():
+                return
+            if _is_nested(sys._getframe(1)):
                 return
             if (attachment := _writer.attached()) and leader.ends_step(optimizer):
                 attachment.steps.end("optimizer")

@@ -2,12 +2,17 @@
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import Any
 
 from spanloom.inject.patching import Patches
 from spanloom.probe._probe import categorized
+
+_COLLECTIVES = ("all", "barrier", "broadcast", "gather", "recv", "reduce", "scatter", "send")
+_PROFILER_STARTS = {"_prepare_profiler", "_enable_profiler", "_enable_profiler_legacy"}
 
 
 class Annotations:
@@ -57,18 +62,74 @@ class Annotations:
                 self._enter(annotation)
 
 
-def watch_profilers(torch: Any, patches: Patches, before_start: Callable[[Any], None]) -> None:
-    prepare = torch.autograd.profiler.profile._prepare_trace
+class Collectives:
+    """Knows the collectives that end on another thread. NCCL's records end as they are queued."""
 
-    def prepare_trace(profile: Any) -> None:
-        before_start(profile)
-        prepare(profile)
+    def __init__(self, torch: Any, patches: Patches) -> None:
+        self._distributed = torch.distributed
+        self._started: weakref.WeakSet[Any] = weakref.WeakSet()
+        group = getattr(torch.distributed, "ProcessGroup", None)
+        for name in dir(group) if torch.distributed.is_available() else ():
+            if name.strip("_").startswith(_COLLECTIVES) and not name.startswith("__"):
+                patches.replace(group, name, self._watched(getattr(group, name)))
 
-    patches.replace(torch.autograd.profiler.profile, "_prepare_trace", prepare_trace)
+    def are_in_use(self) -> bool:
+        return bool(self._distributed.is_available() and self._distributed.is_initialized())
+
+    def are_in_flight(self) -> bool:
+        return not all(work.is_completed() for work in list(self._started))
+
+    def _watched(self, start: Any) -> Any:
+        @functools.wraps(start)
+        def start_and_note(group: Any, *arguments: Any, **keywords: Any) -> Any:
+            work = start(group, *arguments, **keywords)
+            with suppress(Exception):  # a group of another kind
+                if isinstance(work, self._distributed.Work) and group.name() in ("gloo", "mpi"):
+                    self._started.add(work)
+            return work
+
+        return start_and_note
+
+
+class FirstCall:
+    """Tells of the next call of any module, and then leaves no mark, as a global hook would."""
+
+    def __init__(self, torch: Any, tell: Callable[[], None]) -> None:
+        self._module, self._call = torch.nn.Module, torch.nn.Module.__call__
+        is_compiling, call = torch.compiler.is_compiling, self._call
+
+        def tell_and_call(module: Any, /, *arguments: Any, **keywords: Any) -> Any:
+            if not is_compiling():
+                self.disarm()
+                tell()
+            return call(module, *arguments, **keywords)
+
+        self._wrapper = tell_and_call
+
+    def arm(self) -> None:
+        if self._module.__call__ is self._call:
+            self._module.__call__ = self._wrapper
+
+    def disarm(self) -> None:
+        if self._module.__call__ is self._wrapper:
+            self._module.__call__ = self._call
+
+
+def watch_profilers(torch: Any, patches: Patches, before_start: Callable[[], None]) -> None:
+    def watched(start: Any) -> Any:
+        def tell_and_start(*arguments: Any, **keywords: Any) -> Any:
+            before_start()
+            return start(*arguments, **keywords)
+
+        return tell_and_start
+
+    for module in (torch.autograd.profiler, import_module("torch.autograd.profiler_legacy")):
+        for name in vars(module).keys() & _PROFILER_STARTS:
+            patches.replace(module, name, watched(getattr(module, name)))
 
 
 def watch_loaders(torch: Any, patches: Patches, in_worker: Callable[[], None]) -> None:
-    """Give each batch that a DataLoader's worker makes a span."""
+    """Give each batch that a DataLoader's worker makes a span, in place of its many operators."""
 
     def watched(fetch: Any) -> Any:
         @functools.wraps(fetch)

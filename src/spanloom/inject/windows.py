@@ -1,14 +1,18 @@
 """One window of PyTorch's profiler, and the files through which it reaches the backend.
 
-`NAME.open` is locked while the window is open, and not empty if its process takes steps.
-`NAME.json` is the export, and `NAME.saved` appears after it and says how to read it.
+`NAME.open` is locked while the window is open. `NAME.json` is the export, and `NAME.saved` appears
+after it and says how to read it.
 """
 
 import fcntl
+import itertools
 import json
+import operator
 import os
 import threading
 import time
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from spanloom.probe.attachment import Attachment
@@ -16,7 +20,7 @@ from spanloom.probe.attachment import Attachment
 
 class Window:
     def __init__(self, torch: Any, folder: str, options: dict[str, bool], has_cuda: bool) -> None:
-        self._torch, self.has_cuda = torch, has_cuda
+        self._torch, self.has_cuda, self.is_open = torch, has_cuda, True
         self._path = os.path.join(folder, f"{os.getpid()}-{time.monotonic_ns():020}")
         config = torch.profiler._ExperimentalConfig
         extras = {"profile_all_threads": True} if options["threads"] else {}
@@ -32,26 +36,32 @@ class Window:
         )
         self._marker = open(self._path + ".open", "xb", buffering=0)  # noqa: SIM115
         fcntl.flock(self._marker, fcntl.LOCK_EX)
-        self._has_step = False
         self.began_s = time.monotonic()
 
-    def note_step(self) -> None:
-        if not self._has_step:
-            self._has_step = True
-            self._marker.truncate(1)
-
-    def stop(self) -> None:
-        """Work that is still on a device would be left out, so wait for each that is in use."""
-        cuda, self.profile.use_device = self._torch.cuda, None
+    def close(self, attachment: Attachment | None, origin: str) -> None:
+        """Save it, unless there is no `attachment`."""
+        cuda, autograd = self._torch.cuda, self._torch.autograd
+        # Work that is still on a device would be left out.
+        for device in range(cuda.device_count() if self.has_cuda else 0):
+            if self._torch._C._cuda_hasPrimaryContext(device):
+                cuda.synchronize(device)
+        work: Iterator[object] = map(operator.call, [autograd._disable_profiler])
+        if attachment:
+            self._write_note(attachment, origin)
+            last = (
+                partial(os.rename, self._path + ".new", self._path + ".saved"),
+                partial(os.unlink, self._marker.name),
+            )
+            saving = map(operator.methodcaller("save", self._path + ".json"), work)
+            work = itertools.chain(saving, map(operator.call, last))
         try:
-            for device in range(cuda.device_count() if self.has_cuda else 0):
-                if self._torch._C._cuda_hasPrimaryContext(device):
-                    cuda.synchronize(device)
+            self.is_open = False
+            list(work)  # with no bytecode between them, Ctrl-C cannot come between them either
         finally:
-            self.profile.__exit__(None, None, None)
+            autograd.profiler._run_on_profiler_stop()
+            self._marker.close()
 
-    def save(self, attachment: Attachment, origin: str) -> None:
-        self.profile.export_chrome_trace(self._path + ".json")
+    def _write_note(self, attachment: Attachment, origin: str) -> None:
         attachment.tracks.review()
         track = attachment.tracks.of_thread()
         said = {
@@ -62,9 +72,6 @@ class Window:
         }
         with open(self._path + ".new", "w") as file:
             json.dump(said, file)
-        os.rename(self._path + ".new", self._path + ".saved")
-        with self._marker:
-            os.unlink(self._marker.name)
 
     def leave_to_parent(self) -> None:
         self._marker.close()

@@ -105,7 +105,9 @@ class Batch(NamedTuple):
         self.rows.validate(full=True)
         columns = zip(SCHEMAS[self.table], self.rows.columns, strict=True)
         if self.rows.schema != SCHEMAS[self.table] or any(
-            column.null_count and not field.nullable for field, column in columns
+            (column.null_count and not field.nullable)
+            or (field.type == LABEL and column.dictionary.null_count)
+            for field, column in columns
         ):
             raise ValueError(f"rows do not fit the table {self.table}")
         return self

@@ -88,6 +88,8 @@ class Span:
                 steps.expect_spans()
             if is_recording():
                 self.begin(text_of(self.name), as_json(self.args))
+            elif self.generation == generation and find_track():
+                self.entered(track, -1)
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object, /) -> None:
@@ -96,7 +98,8 @@ class Span:
                 self.exit_shared()
             else:
                 self.generation = 0
-                write(END, self.track, None, None, None, self.position)
+                if self.position >= 0:
+                    write(END, self.track, None, None, None, self.position)
         if self.is_step():
             steps.end("span")
 
@@ -113,8 +116,13 @@ class Span:
             return 0
         on_track: uint32_t = track  # another thread may change it while we wait for room
         position: int64_t = write(BEGIN, on_track, name, args, self.category, self.correlation)
-        if position < 0:
-            return 0
+        if position >= 0 or self.generation == generation:
+            self.entered(on_track, position)
+        return 0
+
+    @cython.cfunc
+    def entered(self, on_track: uint32_t, position: int64_t) -> cython.int:
+        """An entry with no position is noted only so that its exit ends no other."""
         if self.generation == generation:
             self.outer = self.outer or []
             self.outer.append((self.track, self.position))
@@ -139,7 +147,8 @@ class Span:
                 self.track, self.position = self.outer.pop()
             else:
                 self.generation = 0
-        write(END, entry[0], None, None, None, entry[1])
+        if entry[1] >= 0:
+            write(END, entry[0], None, None, None, entry[1])
         return 0
 
     def __call__(self, function: object) -> object:

@@ -27,7 +27,6 @@ from cython.cimports.spanloom.probe._writer import (
 )
 from cython.cimports.spanloom.probe.ring import (
     ACQUIRE,
-    ACQUIRE_RELEASE,
     BEGIN,
     DROP,
     END,
@@ -39,7 +38,6 @@ from cython.cimports.spanloom.probe.ring import (
     Header,
     Record,
     Switches,
-    atomic_add,
     atomic_load,
     atomic_store,
 )
@@ -118,11 +116,6 @@ def largest_text() -> int:
     return capacity // 4 - 64 if attach() else 0
 
 
-def fetch_add(memory: object, index: cython.Py_ssize_t, amount: int64_t) -> int:
-    fields = cython.cast(cython.pointer[int64_t], address_of(memory))
-    return atomic_add(fields + index, amount, ACQUIRE_RELEASE)
-
-
 def is_recording() -> cython.int:
     if not is_on:
         return False
@@ -138,15 +131,13 @@ def stop() -> cython.int:
     global is_on, attachment, ring, header, generation, track_thread, steps
     is_on, header, track_thread = False, cython.NULL, 0
     generation += 1
-    left, ring, attachment, steps = ring, None, None, None
-    if left is not None:
-        left.close()
+    ring = attachment = steps = None
     return 0
 
 
 @cython.cfunc
 def address_of(memory: object) -> cython.p_void:
-    """Good for as long as `memory` is open."""
+    """Good for as long as `memory` lives."""
     view = cython.declare(Py_buffer)
     PyObject_GetBuffer(memory, cython.address(view), PyBUF_WRITABLE)
     start: cython.p_void = view.buf
@@ -172,8 +163,6 @@ def attach() -> cython.int:
     finally:
         attaching.discard(thread)
     if ring is not None or generation != before:  # another thread was quicker
-        if made is not None:
-            made.close()
         return ring is not None
     if made is None:
         return stop()

@@ -2,7 +2,6 @@
 
 import errno
 import fcntl
-import mmap
 import os
 import signal
 import struct
@@ -10,6 +9,7 @@ import sys
 from contextlib import suppress
 
 from spanloom.probe import arguments  # noqa: F401  (the first event must import nothing)
+from spanloom.probe._mapping import Mapping
 from spanloom.probe.control import VERSION, Control, is_recorded
 from spanloom.probe.steps import Steps
 from spanloom.probe.tracks import Tracks
@@ -47,7 +47,7 @@ class Attachment:
         if self.control.end_step:
             self.steps.watch()
 
-    def create_ring(self, header_size: int) -> mmap.mmap | None:
+    def create_ring(self, header_size: int) -> memoryview | None:
         """None if there is no room; the recorder is told."""
         folder = self.control.folder
         path = os.path.join(folder, _unique_name())
@@ -59,7 +59,7 @@ class Attachment:
             with open(path, "x+b", buffering=0) as file:
                 fcntl.flock(file, fcntl.LOCK_EX)  # the map keeps it once the file is closed
                 _reserve(file.fileno(), header_size + capacity)
-                memory = mmap.mmap(file.fileno(), 0)
+                memory = Mapping(file.fileno()).view()
             struct.pack_into("QQQ", memory, 0, self.control.version, capacity, self._is_backend)
             os.rename(path, path + RING_SUFFIX)
         except OSError as error:

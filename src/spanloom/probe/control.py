@@ -5,14 +5,13 @@ is how either side tells that the other died.
 """
 
 import fcntl
-import mmap
 import os
 import sys
 import time
 from contextlib import suppress
 from itertools import count
 
-from spanloom.probe import _writer
+from spanloom.probe._mapping import Mapping
 
 FILE_NAME = "control"
 BELL = "bell"  # a pipe that wakes the recorder
@@ -64,7 +63,7 @@ class _Field:
         control.fields[self._index] = value
 
     def add(self, control: "Control", amount: int) -> int:
-        return _writer.fetch_add(control.memory, self._index, amount)
+        return control.mapping.add(self._index, amount)
 
 
 class Control:
@@ -91,8 +90,9 @@ class Control:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         with open(os.path.join(folder, FILE_NAME), "r+b") as file:
-            self.memory = mmap.mmap(file.fileno(), 0)
-        self.fields = memoryview(self.memory).cast("q")
+            self.mapping = Mapping(file.fileno())
+        self.memory = self.mapping.view()
+        self.fields = self.memory.cast("q")
 
     def add(self, field: str, amount: int = 1) -> int:
         """Atomically. Returns the value from before."""

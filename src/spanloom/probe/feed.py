@@ -54,7 +54,21 @@ def guarded(item: str, caught: type[BaseException] = Exception) -> Iterator[None
     try:
         yield
     except caught as error:
+        if is_from_signal_handler(error):
+            raise
         notice("item_failed", f"{item}: {describe(error)}")
+
+
+def is_from_signal_handler(error: BaseException) -> bool:
+    """Such an error is the program's own. A handler is told by its argument: its caller's frame."""
+    step = error.__traceback__
+    while step and (called := step.tb_next):
+        code, variables = called.tb_frame.f_code, called.tb_frame.f_locals
+        for value in map(variables.get, code.co_varnames[: code.co_argcount + 1]):
+            if any(each is step.tb_frame for each in (value if type(value) is tuple else [value])):
+                return True
+        step = called
+    return False
 
 
 def describe(error: BaseException) -> str:

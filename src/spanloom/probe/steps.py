@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from spanloom.probe import _writer
+from spanloom.probe import _writer, feed
 from spanloom.probe.control import OUTSIDE_STEPS, Control, mask_of
 
 # What can end a step. A program that has several is counted by the last of them.
@@ -26,15 +26,22 @@ class Steps:
         _writer.count_steps(self)
 
     def expect_spans(self) -> None:
-        if self._source < (source := _SOURCES.index("span")):
-            self._source = source
-            self._select()
+        self._prefer(_SOURCES.index("span"))
+
+    def _prefer(self, source: int) -> None:
+        if source <= self._source:
+            return
+        self._source = source
+        if self.current > self._counts[source]:
+            if self._control.end_step and self.current > self._control.first_step:
+                feed.notice("steps_recounted")
+            self.current = self._control.steps_seen = self._counts[source]
+        self._select()
 
     def end(self, source: str) -> None:
         """Listeners get the step's number, its start, and whether it was being recorded."""
-        index = _SOURCES.index(source)
-        self._counts[index] += 1
-        self._source = max(self._source, index)
+        self._counts[index := _SOURCES.index(source)] += 1
+        self._prefer(index)
         if (count := self._counts[self._source]) <= self.current:
             return
         ended = self.current, self.began_ns, _writer.is_enabled()

@@ -23,23 +23,27 @@ def _reply(**message: object) -> None:
 
 
 def record_parent(parent: str) -> None:
+    if os.fork():  # so that the program has no child that it does not know of
+        os._exit(0)
     settings = Settings(**json.loads(sys.stdin.readline()))
     path, launch = Path(settings.output or ""), Launch(int(parent), is_running=True)
     try:
         with opening(path, settings.command, settings, launch) as opened:
             opened.rings.set_program(int(parent))
+            _reply(rings=str(opened.rings.path), launch=launch.changes())
+            if not sys.stdin.readline():  # the program was interrupted meanwhile
+                raise SystemExit
     except SpanloomError as error:
         _reply(error=str(error), kind=type(error).__name__)
         return
-    _reply(rings=str(opened.rings.path), launch=launch.changes())
     outcome = opened.session.run(opened.rings.watch_program, lambda: None)
-    opened.dismiss_standby()
+    opened.dismiss()
     _reply(failure=outcome.failure)
 
 
-def take_over(folder: str, lock: str, takeovers: str) -> None:
+def take_over(folder: str, trace: str, lock: str, takeovers: str) -> None:
     try:
-        rings = RingFolder(Path(folder), int(lock))
+        rings = RingFolder(Path(folder), int(trace), int(lock))
     except FileNotFoundError:  # the recorder died as it removed the folder
         shutil.rmtree(folder, ignore_errors=True)
         return

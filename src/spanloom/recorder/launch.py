@@ -4,6 +4,7 @@ import errno
 import itertools
 import os
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -41,11 +42,14 @@ class Program:
     def watch(self) -> float | None:
         """Seconds until it should be called again, or None once the program has ended."""
         process, wrapped = self._process, self._wrapped
-        if (code := process.poll()) is None:
+        code = process.poll()
+        # Another tool may end before the program, or long after it.
+        inner = wrapped.running_pid if wrapped else None
+        if code is None or inner:
             page = self._opened.rings.control
             if self._relay.take_toggles() % 2:
                 page.request_pause(not page.has_pause(control.REQUESTED))
-            return self._relay.pass_to((wrapped and wrapped.pid) or process.pid) or TICK_S
+            return self._relay.pass_to(inner or process.pid) or TICK_S
         if wrapped and not wrapped.pid and code >= 0 and not self._relay.has_received_any:
             tool = os.path.basename(wrapped.command[0])
             detail = f"{tool} ended with status {code} before the program, which ran without it"
@@ -66,13 +70,19 @@ class Program:
 
     def _start(self, command: Sequence[str]) -> None:
         rings = self._opened.rings
+
+        def prepare() -> None:
+            rings.set_program(os.getpid())  # by the child, in case we are killed this instant
+            if toggle := rings.settings.toggle_signal:  # it may be sent to the whole group
+                signal.signal(toggle, signal.SIG_IGN)
+
         self._process = subprocess.Popen(
             command,
             env=os.environ | self._opened.launch.variables(),
             close_fds=False,
-            # By the child, so that it is known even if we are killed this instant.
-            preexec_fn=lambda: rings.set_program(os.getpid()),
+            preexec_fn=prepare,
         )
+        self._relay.note_start()
 
 
 class Result(NamedTuple):
@@ -91,10 +101,12 @@ def record_command(
             relay.wake_through(opened.rings.bell)
             for notice in opened.session.notices:
                 warn(*notice)
+            if number := relay.ending_signal():
+                raise SystemExit(128 + number)
             with naming(command[0]):
                 program = Program(command, opened, relay)
         outcome = opened.session.run(program.watch, lambda: program.status)
-        opened.dismiss_standby()
+        opened.dismiss()
         report(path, outcome)
         if program.status is None:
             _store_status(opened.rings.trace, program.wait())
@@ -102,7 +114,7 @@ def record_command(
 
 
 def _store_status(trace: Path, status: int) -> None:
-    """The program outlasted its recording, whose trace may be anywhere by now."""
+    """The program outlasted its recording."""
     with suppress(OSError, SpanloomError):
         if "recording" not in (found := manifest.read(trace)):
             found["job"]["exit_status"] = status

@@ -5,7 +5,6 @@ only after that. So whoever carries on after a death loses nothing and doubles n
 """
 
 import json
-import mmap
 import os
 from collections import defaultdict
 from collections.abc import Callable
@@ -18,9 +17,10 @@ import pyarrow as pa
 from spanloom.model.notices import MESSAGES, notice_row
 from spanloom.model.schema import EVENT_TABLES, SCHEMAS, Batch
 from spanloom.probe import attachment
+from spanloom.probe._mapping import Mapping
 from spanloom.probe.control import is_held
 from spanloom.recorder._drain import RingReader, Tables
-from spanloom.recorder.rings import SPOOL, RingFolder
+from spanloom.recorder.rings import RingFolder
 from spanloom.store import journal
 from spanloom.store.recording import Recording
 
@@ -49,7 +49,9 @@ class Offloader:
 
     def offload(self, is_wanted: Callable[[RingReader], bool], *, review: bool) -> None:
         """With `review`, also look for processes that have ended."""
+        known = len(self.readers)
         self._discover()
+        review = review or len(self.readers) > known  # short processes must not pile up
         for name, reader in list(self.readers.items()):
             if review and not is_held(str(self._rings.path / name)):
                 self.retire(name)
@@ -122,7 +124,7 @@ class Offloader:
         known = self.state["rings"].get(name)
         try:
             with (self._rings.path / name).open("r+b") as file:
-                reader = RingReader(mmap.mmap(file.fileno(), 0), known[0] if known else 0)
+                reader = RingReader(Mapping(file.fileno()).view(), known[0] if known else 0)
         except ValueError:
             self.count("damaged_ring")
             self._spent.append(self._rings.path / name)
@@ -203,7 +205,9 @@ class Offloader:
                 self.set(section, pid, self.state[section].get(pid, {}) | changed)
         elif section == "files":
             for table, name in rows:
-                self._spent.append(path := self._rings.trace / SPOOL / os.path.basename(name))
+                self._spent.append(
+                    path := self._rings.trace / self._rings.spool_name / os.path.basename(name)
+                )
                 self._batches.append(Batch.decode(table, pa.py_buffer(path.read_bytes())))
         else:
             for kind, count, detail in rows:

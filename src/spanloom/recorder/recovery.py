@@ -18,10 +18,10 @@ def find_rings(trace: Path) -> RingFolder | None:
     return RingFolder.of(trace, progress["rings"]) if progress else None
 
 
-def settle(trace: Path, *, finish_s: float = _FINISH_S) -> bool:
-    """Have all that the rings hold put in the trace. Returns whether they were within reach."""
+def settle(trace: Path, *, finish_s: float = _FINISH_S) -> str:
+    """Have all that the rings hold put in the trace. Returns the notice for it, if not whole."""
     if not (rings := find_rings(trace)):
-        return False
+        return "recording_cut_off"
     with closing(rings):
         page, began_s = rings.control, time.monotonic()
         ticket = page.add("flushes_asked") + 1
@@ -33,9 +33,9 @@ def settle(trace: Path, *, finish_s: float = _FINISH_S) -> bool:
                 break
             is_going_on = rings.has_program() and not page.has_pause(control.ENDING)
             if time.monotonic() - began_s > (_FLUSH_S if is_going_on else finish_s):
-                break
+                return "recorder_stopped"
             time.sleep(0.002)
-    return True
+    return "still_recording"
 
 
 def carry_on(rings: RingFolder, *, to_the_end: bool) -> None:
@@ -43,7 +43,7 @@ def carry_on(rings: RingFolder, *, to_the_end: bool) -> None:
     from spanloom.recorder.session import Session
     from spanloom.store.recording import remove_unused
 
-    if not rings.trace.exists() or rings.control.is_closed:
+    if not rings.has_trace() or rings.control.is_closed:
         rings.remove()
     elif "recording" not in manifest.read(rings.trace):
         remove_unused(rings.trace)

@@ -6,7 +6,6 @@ another recorder can carry on. Whoever locks the control page is the recorder.
 
 import fcntl
 import json
-import mmap
 import os
 import select
 import shutil
@@ -20,7 +19,6 @@ from spanloom.probe import control
 from spanloom.recorder.settings import Settings
 
 TICK_S = 0.25  # how often a recorder looks around, when nothing wakes it
-SPOOL = "spool"  # in the trace, for files on their way into it
 ENDING = "ending"  # a pipe that nobody reads, so one byte wakes every backend
 _SHARED_MEMORY = "/dev/shm"
 _LEAST_FREE_BYTES = 4 << 20
@@ -28,11 +26,14 @@ _PLAN = "plan.json"
 
 
 class RingFolder:
-    def __init__(self, path: Path, lock: int | None = None) -> None:
-        """`lock` is a descriptor of the control page, inherited from the recorder before."""
+    def __init__(self, path: Path, trace: int, lock: int | None = None) -> None:
+        """`trace` and `lock` are descriptors, of the trace's folder and of the control page."""
         self.path = path
         plan = json.loads((path / _PLAN).read_bytes())
-        self.trace, self._trace_identity = Path(plan["trace"]), plan["identity"]
+        self.trace_descriptor = trace
+        # Not its name: it may be renamed, or removed and another recorded under that.
+        self.trace = Path(f"/proc/self/fd/{trace}")
+        self.spool_name = f"spool-{path.name}"  # in the trace, for files on their way into it
         self.settings = Settings(**plan["settings"])
         self.control = control.Control(str(path))
         self.lock = os.open(path / control.FILE_NAME, os.O_RDWR) if lock is None else lock
@@ -48,10 +49,10 @@ class RingFolder:
         try:
             plan = {"trace": str(trace), "identity": _identity(draft), "settings": asdict(settings)}
             (path / _PLAN).write_text(json.dumps(plan))
-            (path / control.FILE_NAME).write_bytes(bytes(mmap.PAGESIZE))
+            (path / control.FILE_NAME).write_bytes(bytes(4096))
             os.mkfifo(path / control.BELL)
             os.mkfifo(path / ENDING)
-            rings = cls(path)
+            rings = cls(path, os.open(draft, os.O_RDONLY))
         except BaseException:
             shutil.rmtree(path)
             raise
@@ -65,18 +66,18 @@ class RingFolder:
         try:
             if os.geteuid() not in (0, os.lstat(path).st_uid):
                 return None
-            rings = cls(Path(path))
+            if json.loads(Path(path, _PLAN).read_bytes())["identity"] != _identity(trace):
+                return None
+            return cls(Path(path), os.open(trace, os.O_RDONLY))
         except (OSError, ValueError, LookupError, TypeError):
             return None
-        if rings._trace_identity != _identity(trace):
-            rings.close()
-            return None
-        rings.trace = trace.absolute()  # it may have been renamed
-        return rings
 
     @property
     def is_in_shared_memory(self) -> bool:
         return str(self.path.parent) == _SHARED_MEMORY
+
+    def has_trace(self) -> bool:
+        return os.fstat(self.trace_descriptor).st_nlink > 0
 
     def claim(self) -> bool:
         try:
@@ -87,7 +88,7 @@ class RingFolder:
 
     def sleep(self, seconds: float) -> None:
         """Or less, if the bell rings."""
-        if select.select([self.bell], [], [], max(0, seconds))[0]:
+        if is_readable(self.bell, seconds):
             with suppress(BlockingIOError):
                 os.read(self.bell, 1 << 16)
 
@@ -99,12 +100,12 @@ class RingFolder:
         os.write(self._ending, b"\0")
 
     def set_program(self, pid: int) -> None:
-        self.control.pid_started = _started(pid) or 0
+        self.control.pid_started = started(pid) or 0
         self.control.start_ns = time.monotonic_ns()
         self.control.pid = pid
 
     def has_program(self) -> bool:
-        return _started(self.control.pid) == self.control.pid_started
+        return started(self.control.pid) == self.control.pid_started
 
     def watch_program(self) -> float | None:
         """For `Session.run`, in a recorder that is not the program's parent."""
@@ -116,7 +117,7 @@ class RingFolder:
         shutil.rmtree(self.path, ignore_errors=True)
 
     def close(self) -> None:
-        for descriptor in (self.lock, self.bell, self._ending):
+        for descriptor in (self.trace_descriptor, self.lock, self.bell, self._ending):
             os.close(descriptor)
 
     def _set_switches(self) -> None:
@@ -130,12 +131,18 @@ class RingFolder:
         page.set_pause(control.OUTSIDE_STEPS, page.first_step > 0)
 
 
+def is_readable(descriptor: int, within_s: float) -> bool:
+    waiting = select.poll()
+    waiting.register(descriptor, select.POLLIN)
+    return bool(waiting.poll(1000 * min(max(0, within_s), 86_400)))
+
+
 def _identity(folder: Path) -> list[int]:
     status = folder.stat()
     return [status.st_dev, status.st_ino]
 
 
-def _started(pid: int) -> int | None:
+def started(pid: int) -> int | None:
     """What tells a process from a later one with its pid. None once all its threads have ended."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()

@@ -6,7 +6,6 @@ So one that raises, hangs or crashes takes nothing with it, and all outlive a de
 import gc
 import json
 import os
-import select
 import signal
 import sys
 import time
@@ -19,7 +18,7 @@ from spanloom.backends import Backend, Launch, Profiling, Unavailable, registry
 from spanloom.model import units
 from spanloom.model.errors import SettingsError
 from spanloom.probe import _writer, control, feed
-from spanloom.recorder.rings import ENDING, SPOOL, RingFolder
+from spanloom.recorder.rings import ENDING, RingFolder, is_readable
 from spanloom.recorder.settings import Settings
 
 Reply = Callable[..., None]
@@ -31,8 +30,8 @@ class Child(NamedTuple):
     replies: int
 
 
-def start(item: str, rings: RingFolder, launch: Launch) -> Child:
-    return _fork(item, partial(_run, item, rings, launch))
+def start(item: str, rings: RingFolder, spool: str, launch: Launch) -> Child:
+    return _fork(item, partial(_run, item, rings, spool, launch))
 
 
 def gather(backends: list[Child], settings: Settings, launch: Launch) -> list[tuple[str, str]]:
@@ -52,6 +51,13 @@ def gather(backends: list[Child], settings: Settings, launch: Launch) -> list[tu
         else:
             notices.append((reply["kind"], f"{backend.item}: {reply['reason']}"))
     return notices
+
+
+def end(backends: list[Child]) -> None:
+    """With whatever they started. Until they are waited for, their ids are nobody else's."""
+    for backend in backends:
+        with suppress(ProcessLookupError):
+            os.killpg(backend.pid, signal.SIGKILL)
 
 
 def survey(items: list[str]) -> list[dict[str, Any]]:
@@ -104,7 +110,7 @@ def _hear(child: Child) -> dict[str, Any]:
     heard: dict[str, Any] = {"patience_s": Backend.patience_s}
     with open(child.replies, "rb", buffering=0) as replies:
         while not heard.keys() & {"refused", "reason", "launch", "counters"}:
-            is_ready = select.select([replies], [], [], heard["patience_s"] + 1)[0]
+            is_ready = is_readable(child.replies, heard["patience_s"] + 1)
             if not (line := is_ready and replies.readline()):
                 os.kill(child.pid, signal.SIGKILL)
                 return heard | {"kind": "item_failed", "reason": "it hung or crashed"}
@@ -117,10 +123,11 @@ def _create(item: str, settings: Settings, spool: str, reply: Reply) -> tuple[Ba
     kind = registry.load(item)
     options = {"period": str(settings.period or kind.period_s), **kind.options}
     reply(patience_s=kind.patience_s, description=kind.description(), options=options)
+    spelled = {name.lower(): name for name in options}
     for name, value in settings.options_of(item).items():
-        if name not in options:
+        if name not in spelled:
             raise SettingsError(f"{item}.{name}: unknown; {units.suggestion(name, options)}")
-        options[name] = value
+        options[spelled[name]] = value
     profiling = Profiling(item, options, settings.counters, spool, kind.patience_s)
     profiling.keep_alive()
     return kind(profiling), profiling
@@ -131,20 +138,21 @@ def _describe(item: str, reply: Reply) -> None:
     reply(counters=profiling.directory(), notices=profiling.early_notices)
 
 
-def _run(item: str, rings: RingFolder, launch: Launch, reply: Reply) -> None:
+def _run(item: str, rings: RingFolder, spool: str, launch: Launch, reply: Reply) -> None:
     ending = os.open(rings.path / ENDING, os.O_RDWR)
     os.environ[_writer.VARIABLE] = str(rings.path)
     _writer.restart(is_backend=True)
     del os.environ[_writer.VARIABLE]
-    backend, profiling = _create(item, rings.settings, str(rings.trace / SPOOL), reply)
+    backend, profiling = _create(item, rings.settings, spool, reply)
     backend.prepare(launch)
+    changes = launch.changes()
     feed.send("backend", [[item, backend.patience_s]])
-    reply(launch=launch.changes())
+    reply(launch=changes)
     signal.alarm(0)
     page = rings.control
 
     def is_over(patience_s: float) -> bool:
-        select.select([ending], [], [], max(0, patience_s))
+        is_readable(ending, patience_s)
         return page.has_pause(control.ENDING) or not page.has_recorder()
 
     def call(method: Callable[[], None]) -> None:

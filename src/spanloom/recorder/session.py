@@ -12,7 +12,7 @@ from spanloom.probe import control
 from spanloom.recorder import books
 from spanloom.recorder._drain import RingReader
 from spanloom.recorder.offload import Offloader
-from spanloom.recorder.rings import SPOOL, TICK_S, RingFolder
+from spanloom.recorder.rings import TICK_S, RingFolder
 from spanloom.store.ledger import Keep
 from spanloom.store.recording import Recording
 
@@ -130,7 +130,7 @@ class Session:
         self._commit_notices(offloader)
         recording.sync()
         self._is_in_journal = True
-        shutil.rmtree(self._rings.trace / SPOOL, ignore_errors=True)
+        shutil.rmtree(self._rings.trace / self._rings.spool_name, ignore_errors=True)
         (self._rings.trace / _BALLAST).unlink(missing_ok=True)
         notices = recording.finish()
         self._rings.remove()
@@ -167,6 +167,8 @@ class Session:
         self._control.when_full = control.GIVE_UP
         code = getattr(error, "errno", None)
         self._failure = os.strerror(code) if code else str(error)
+        if not self._rings.has_trace():
+            self._failure = "it was removed while it was being recorded"
         if (notice := ("write_failed", self._failure)) not in self.notices:
             self.notices.append(notice)
 
@@ -195,7 +197,7 @@ class Session:
             with suppress(OSError, SpanloomError), self._offloading() as (offloader, recording):
                 offloader.is_discarding = is_discarding
                 return self._finish(offloader, recording, exit_status)
-        if self._is_in_journal or not self._rings.trace.exists():
+        if self._is_in_journal or not self._rings.has_trace():
             self._rings.remove()
         return Outcome(0, [], self._failure)
 

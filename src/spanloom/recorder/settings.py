@@ -155,7 +155,9 @@ def _keep(written: object) -> tuple[int, float]:
 def _steps(written: object) -> tuple[int, int]:
     if isinstance(written, range) and written.step == 1:
         written = written.start, written.stop
-    text = ":".join(map(str, written)) if isinstance(written, list | tuple) else str(written)
+    if isinstance(written, list | tuple):
+        written = ":".join("" if end is None else str(end) for end in written)
+    text = str(written)
     if not (found := re.fullmatch(r"(\d{0,15}):(\d{0,15})", text.replace(" ", ""))):
         raise ValueError(f"expected FIRST:END, such as 10:20, not {written!r}")
     first, end = int(found[1] or 0), int(found[2] or 1 << 62)
@@ -173,7 +175,7 @@ def _signal(written: object) -> int:
 
 _READERS: dict[str, Callable[[object], object]] = {
     "command": _command,
-    "output": _path,
+    "output": lambda written: os.path.expanduser(_path(written)),
     "items": _items,
     "without": _items,
     "options": _options,

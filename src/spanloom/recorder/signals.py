@@ -15,6 +15,7 @@ from types import FrameType
 from typing import Self
 
 _NAMED = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "XCPU", "WINCH", "PWR")
+_ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _GRACE_S = 0.1  # for the witness to report
 _WITNESS = """
     for number; do trap "echo $number; woken=1" $number; done
@@ -63,6 +64,14 @@ class Relay:
     def wake_through(self, descriptor: int) -> None:
         signal.set_wakeup_fd(descriptor, warn_on_full_buffer=False)
 
+    def ending_signal(self) -> int | None:
+        """One that came before the program's start, and means that it should not start."""
+        return next((number for number, _ in self._received if number in _ENDING), None)
+
+    def note_start(self) -> None:
+        """What came until now cannot have reached the program."""
+        self._started_s = time.monotonic()
+
     def take_toggles(self) -> int:
         taken = self._toggles
         self._toggles -= taken
@@ -80,9 +89,10 @@ class Relay:
         while self._received and time.monotonic() - self._received[0][1] > _GRACE_S:
             with suppress(BlockingIOError):
                 self._to_group.update(map(int, os.read(self._reports, 1 << 16).split()))
-            number, _ = self._received.popleft()
+            number, received_s = self._received.popleft()
+            was_missed = received_s < self._started_s or number not in self._to_group
             with suppress(ProcessLookupError):
-                if number not in self._to_group or os.getpgid(pid) != os.getpgrp():
+                if was_missed or os.getpgid(pid) != os.getpgrp():
                     os.kill(pid, number)
             if not self._received:
                 self._to_group.clear()

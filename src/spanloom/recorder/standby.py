@@ -25,13 +25,14 @@ def helper_environment() -> dict[str, str]:
 
 class Standby:
     def __init__(self, rings: RingFolder, takeovers: int = 0) -> None:
-        successor = helper_command("take-over", rings.path, rings.lock, takeovers + 1)
+        held = rings.trace_descriptor, rings.lock
+        successor = helper_command("take-over", rings.path, *held, takeovers + 1)
         self._shell = subprocess.Popen(
             ["/bin/sh", "-c", _SCRIPT, "standby", *successor],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            pass_fds=[rings.lock],
+            pass_fds=held,
             env=helper_environment(),
             start_new_session=True,  # out of reach of what is sent to the job
         )

@@ -8,8 +8,11 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from spanloom.recorder.rings import started
+
 _SCRIPT = """#!/bin/sh
 trap : HUP INT QUIT TERM USR1 USR2
+echo $$ >{folder}/script
 /bin/sh -c 'echo $$ >"$0"; exec "$@"' {folder}/pid {command}
 status=$?
 echo $status >{folder}/status
@@ -28,6 +31,13 @@ class Wrapped:
     @property
     def pid(self) -> int | None:
         return self._read("pid")
+
+    @property
+    def running_pid(self) -> int | None:
+        """The script's own counts too, as it has the status to write."""
+        script = self._read("script")
+        is_running = script and self.status is None and started(script) is not None
+        return self.pid if is_running else None
 
     @property
     def status(self) -> int | None:

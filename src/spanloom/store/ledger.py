@@ -27,6 +27,7 @@ from spanloom.store import journal, manifest
 from spanloom.store.parts import part_name, stored_rows, write_metadata, write_part
 
 Rows = dict[str, list[pa.RecordBatch]]
+ACTIVITY = ("spans", "marks")
 
 
 class Keep(NamedTuple):
@@ -94,9 +95,19 @@ class Ledger:
                 stored = stored_rows(table, rows[table], span_count)
                 parts[table].append(write_part(self.folder / part_name(table, number), stored))
 
-    def overwrite(self, keep: Keep, newer_bytes: int, now_ns: int) -> None:
-        """Let go of the oldest stretches, as long as the rest are enough."""
+    def overwrite(self, keep: Keep, newer_bytes: int, now_ns: int | None) -> None:
+        """Let go of the oldest stretches, as long as the rest are enough.
+
+        Without `now_ns`, time counts back from the last span or mark: a hang must not push out
+        what led up to it.
+        """
         stretches, parts = self.progress["stretches"], self.source["parts"]
+        if now_ns is None:
+            files = {part["file"] for table in ACTIVITY for part in parts[table]}
+            active = [
+                s for s in stretches if files & {part_name(t, s["segment"]) for t in ACTIVITY}
+            ]
+            now_ns = (active or stretches)[-1]["end_ns"] if stretches else 0
         while stretches and (
             now_ns - stretches[0]["end_ns"] >= keep.ns
             and newer_bytes + sum(stretch["bytes"] for stretch in stretches[1:]) >= keep.bytes

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from spanloom.model.schema import Batch
 from spanloom.store import journal, manifest
-from spanloom.store.ledger import Keep, Ledger, Rows
+from spanloom.store.ledger import ACTIVITY, Keep, Ledger, Rows
 from spanloom.store.writer import PART_BYTES
 
 _SEGMENT_BLOCKS = 1024  # bounds the time that opening a live trace takes
@@ -51,7 +51,7 @@ class Recording:
         is_due = (
             ledger.event_bytes >= min(PART_BYTES, keep.bytes // _STRETCHES or PART_BYTES)
             or self._blocks >= _SEGMENT_BLOCKS
-            or 0 < keep.ns // _STRETCHES <= ledger.time_ns - self._segment_ns
+            or (self._is_active and 0 < keep.ns // _STRETCHES <= ledger.time_ns - self._segment_ns)
         )
         if self._compacting and (is_due or self._compacting.done()):
             self._compacting.result()
@@ -72,7 +72,9 @@ class Recording:
         if self._compacting:
             self._compacting.result()
         if self._keep:
-            ledger.overwrite(self._keep, ledger.event_bytes, ledger.time_ns)
+            ledger.overwrite(
+                self._keep, ledger.event_bytes, ledger.time_ns if self._is_active else None
+            )
         try:
             return ledger.conclude()
         finally:
@@ -82,6 +84,10 @@ class Recording:
     def close(self) -> None:
         self._compactor.shutdown()
         self._journal.close()
+
+    @property
+    def _is_active(self) -> bool:
+        return any(self._ledger.rows[table] for table in ACTIVITY)
 
     def _begin_segment(self) -> None:
         self._journal.begin_segment(self._ledger.time_ns, self.state)
@@ -95,7 +101,7 @@ class Recording:
         first, ledger.progress["segment"] = ledger.progress["segment"], stretch["segment"] + 1
         if self._keep:
             ledger.progress["stretches"].append(stretch)
-            ledger.overwrite(self._keep, 0, stretch["end_ns"])
+            ledger.overwrite(self._keep, 0, None)
         manifest.write(ledger.folder, [ledger.source], ledger.job, ledger.progress)
         if self._keep:
             remove_unused(ledger.folder)
