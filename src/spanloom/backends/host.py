@@ -45,7 +45,7 @@ _COUNTERS = {
 class Host(Backend):
     """CPU, memory, disk and network, for the job and the machine"""
 
-    period_s = 0.5
+    period_s = 1  # a sample costs the machine about 4 ms, storing included
 
     def __init__(self, profiling: Profiling) -> None:
         super().__init__(profiling)
