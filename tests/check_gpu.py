@@ -32,6 +32,7 @@ def test_windows_keep_every_kernel_and_copy_with_its_launch(record):
     )
     assert value(trace, "SELECT count(*) FROM spans WHERE name LIKE 'saving%'") > 4
     assert value(trace, UPLOADS) == 400
+    assert value(trace, UPLOADS.replace("1048576", "4194304")) == 4  # the weights, first of all
     enclosed = """SELECT count(*), min(k.start_ns - a.start_ns),
                          min(a.start_ns + a.duration_ns - k.start_ns - k.duration_ns)
                   FROM (FROM spans WHERE category = 'kernel' AND name LIKE '%sin_kernel%') k

@@ -79,6 +79,7 @@ def test_an_interrupt_during_a_save_reaches_the_program_and_loses_nothing(record
         raise Late
     signal.signal(signal.SIGALRM, interrupt)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    model(torch.ones(8))
     for _ in range(20_000):
         torch.ones(1).sin()
     try:
@@ -88,11 +89,19 @@ def test_an_interrupt_during_a_save_reaches_the_program_and_loses_nothing(record
         sys.exit("the interrupt was swallowed")
     except Late:
         train(2, optimizer)
+    profile = torch.autograd.profiler.profile
+    start = profile._start_trace
+    profile._start_trace = lambda _: signal.raise_signal(signal.SIGALRM)
+    try:
+        optimizer.step()
+    except Late:
+        profile._start_trace = start
+        train(2, optimizer)
     """
     quiet = "    import spanloom.inject.kineto as k; k.Profiler._start_clock = lambda self: None\n"
     trace = record(quiet + MODEL + source, flags="--item torch --set torch.window=0")
     assert (value(trace, COUNT.format("aten::sin")), notices(trace)) == (20_000, {})
-    assert value(trace, COUNT.format("aten::linear")) >= 1
+    assert value(trace, COUNT.format("aten::linear")) >= 3
 
 
 def test_selected_steps_inside_an_annotation_that_outlasts_them(record):

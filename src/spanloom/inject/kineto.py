@@ -21,7 +21,7 @@ from spanloom.probe._probe import categorized
 
 _DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 _OVERDUE = 2  # window lengths, after which annotations are split, and no step is waited for
-_NATIVE = b"libtorch"
+_NATIVE, _CORE = b"libtorch", b"libtorch_cpu"
 # Within these parts of PyTorch, Python code may hold a record, a lock or a capture open.
 _TRACING = ("_dynamo", "_inductor", "_functorch", "_export", "export", "fx", "jit", "onnx")
 _DELICATE = ("autograd/profiler", "profiler", "cuda", "distributed", "optim")
@@ -47,7 +47,7 @@ class Profiler:
         self._is_due = self._is_stopped = self._is_inherited = self._is_turning = False
         self._has_begun = self._has_cuda = False
         home = os.path.dirname(torch.__file__)
-        self._tracing = tuple(f"{home}/{part}/" for part in _TRACING)
+        self._tracing = (*(f"{home}/{part}/" for part in _TRACING), f"{home}/autograd/function.py")
         ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
         self._delicate = (*self._tracing, *(f"{home}/{part}" for part in _DELICATE), ours)
         has_gpus = (torch.version.cuda or torch.version.hip) and os.getenv(
@@ -124,12 +124,12 @@ class Profiler:
     def _is_wanted(self) -> bool:
         return not self._is_stopped and _writer.is_enabled()
 
-    def _is_in_charge(self) -> bool:
+    def _is_in_charge(self, native: bytes = _NATIVE) -> bool:
         """Whether this is the window's thread, outside any operator."""
         if self._is_stopped or self._is_turning or threading.get_ident() != self._owner:
             return False
         return not (
-            _moments.is_under(_NATIVE) or _moments.is_within(sys._getframe(), self._tracing)
+            _moments.is_under(native) or _moments.is_within(sys._getframe(), self._tracing)
         )
 
     def _age(self) -> float:
@@ -192,7 +192,8 @@ class Profiler:
         self._has_cuda = True
         self._first_call.disarm()
         self._start_clock()
-        if self._is_in_charge():
+        # The Python bindings start CUDA before they dispatch, so only the core counts here.
+        if self._is_in_charge(_CORE):
             self._turn_over()
 
     def _start_clock(self) -> None:

@@ -41,6 +41,11 @@ class Window:
     def close(self, attachment: Attachment | None, origin: str) -> None:
         """Save it, unless there is no `attachment`."""
         cuda, autograd = self._torch.cuda, self._torch.autograd
+        if not (self.profile.profiling_start_time_ns or autograd._profiler_enabled()):
+            self.is_open = False  # its start was interrupted
+            with self._marker:
+                os.unlink(self._marker.name)
+            return
         # Work that is still on a device would be left out.
         for device in range(cuda.device_count() if self.has_cuda else 0):
             if self._torch._C._cuda_hasPrimaryContext(device):
