@@ -10,6 +10,7 @@ import sys
 import psutil
 from measure import HERE, SPANLOOM, alternate, print_table, run
 
+WARM_UP_S, WATCHED_S = 7, 6
 PYTHON = sys.executable
 FLOOD = """
 import sys
@@ -125,65 +126,51 @@ def training(folder, rounds):
 
 
 def default_items(folder, rounds):
-    """A cost under 1% drowns in the noise between runs, so one run is also taken in turns."""
-    shutil.rmtree(trace := folder / "run.loom", ignore_errors=True)
-    command = [SPANLOOM, "record", "-o", trace, PYTHON, "-c", _COUNTED, HERE / "workload.py", 10**9]
-    with subprocess.Popen(list(map(str, command)), stdout=-1, stderr=subprocess.DEVNULL) as job:
-        program = psutil.Process(int(job.stdout.readline()))
-        ours = [psutil.Process(job.pid), *psutil.Process(job.pid).children(recursive=True)]
-        ours.remove(program)
-        times, used_s, running_s = {True: [], False: []}, 0, 0
-        for turn in range(-2, 24 * rounds):
-            is_running = turn % 4 in (0, 3)
-            for process in ours:
-                process.resume() if is_running else process.suspend()
-            before_s = _cpu_seconds(ours)
-            seconds = float(job.stdout.readline())
-            if turn >= 0:
-                times[is_running].append(seconds)
-                used_s += _cpu_seconds(ours) - before_s
-                running_s += seconds * is_running
-        for process in ours:
-            process.resume()
-        program.terminate()
-    costs = [100 * (on / off - 1) for on, off in zip(times[True], times[False], strict=True)]
-    error = statistics.stdev(costs) / len(costs) ** 0.5
+    """A cost under 1% drowns in the noise between runs, so read the scheduler's accounts too."""
+    train, trace = [PYTHON, HERE / "workload.py", "1500"], folder / "run.loom"
+    used, waited, slowdowns = [], [], []
+    for _ in range(rounds):
+        shutil.rmtree(trace, ignore_errors=True)
+        _, plain_wait, plain_s = _watched(train)
+        cpu, wait, seconds = _watched([SPANLOOM, "record", "-o", trace, *train])
+        used.append(cpu)
+        waited.append(wait - plain_wait)
+        slowdowns.append(seconds / plain_s - 1)
+    measures = {
+        "the recorder's and backends' CPU, of one core": used,
+        "more time that the loop's threads wait for a core": waited,
+        "the loop's slowdown": slowdowns,
+    }
     rows = [
         [
-            "the recorder's and backends' CPU, as a share of one core",
-            f"{100 * used_s / running_s:.2f}%",
-        ],
-        [
-            "the loop's slowdown, with its standard error",
-            f"{statistics.mean(costs):.1f}% ± {error:.1f}",
-        ],
+            name,
+            f"{statistics.mean(each):.2%}",
+            f"{statistics.pstdev(each) / max(1, rounds - 1) ** 0.5:.2%}",
+        ]
+        for name, each in measures.items()
     ]
-    print_table("The default items, beside a training loop", ["", ""], rows)
+    print_table("The default items, beside a training loop", ["", "mean", "standard error"], rows)
 
 
-_COUNTED = """
-import itertools, os, runpy, sys, time
-from torch.optim.optimizer import register_optimizer_step_post_hook
-steps, began = itertools.count(), 0
-def stepped(*_):
-    global began
-    if (step := next(steps)) % 50 == 0:
-        print(time.perf_counter() - began if step else os.getpid(), flush=True)
-        began = time.perf_counter()
-register_optimizer_step_post_hook(stepped)
-del sys.argv[0]
-runpy.run_path(sys.argv[0])
-"""
+def _watched(command):
+    """Amid the loop, our share of a core and the share that it waits; and the loop's seconds."""
+    with subprocess.Popen(command, stdout=-1, stderr=subprocess.DEVNULL) as job:
+        time.sleep(WARM_UP_S)
+        *ours, program = psutil.Process(job.pid), *psutil.Process(job.pid).children()
+        before = _scheduled(ours, 0), _scheduled([program], 1)
+        time.sleep(WATCHED_S)
+        used_s, waited_s = _scheduled(ours, 0) - before[0], _scheduled([program], 1) - before[1]
+        return used_s / WATCHED_S, waited_s / WATCHED_S, float(job.stdout.read())
 
 
-def _cpu_seconds(processes):
-    """To the nanosecond, unlike the ticks that psutil gives."""
-    total = 0
-    for process in processes:
-        for thread in process.threads():
-            with open(f"/proc/{process.pid}/task/{thread.id}/schedstat") as file:
-                total += int(file.read().split()[0])
-    return total / 1e9
+def _scheduled(processes, field):
+    """Seconds on a core (field 0) or waiting for one (1), to the nanosecond, unlike psutil's."""
+    files = [
+        f"/proc/{each.pid}/task/{thread.id}/schedstat"
+        for each in processes
+        for thread in each.threads()
+    ]
+    return sum(int(Path(file).read_text().split()[field]) for file in files) / 1e9
 
 
 def killed(folder, rounds):

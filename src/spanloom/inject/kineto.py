@@ -128,9 +128,7 @@ class Profiler:
         """Whether this is the window's thread, outside any operator."""
         if self._is_stopped or self._is_turning or threading.get_ident() != self._owner:
             return False
-        return not (
-            _moments.is_under(native) or _moments.is_within(sys._getframe(), self._tracing)
-        )
+        return not (_moments.is_under(native) or _moments.is_within(sys._getframe(), self._tracing))
 
     def _age(self) -> float:
         """In window lengths. Without bound if the window is not as it should be."""
