@@ -6,6 +6,8 @@ import signal
 import statistics
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import psutil
 from measure import HERE, SPANLOOM, alternate, print_table, run
@@ -14,6 +16,8 @@ WARM_UP_S, WATCHED_S = 7, 6
 PYTHON = sys.executable
 FLOOD = """
 import sys
+import time
+from pathlib import Path
 from spanloom import span
 def flood(count):
     for _ in range(count):
@@ -127,7 +131,7 @@ def training(folder, rounds):
 
 def default_items(folder, rounds):
     """A cost under 1% drowns in the noise between runs, so read the scheduler's accounts too."""
-    train, trace = [PYTHON, HERE / "workload.py", "1500"], folder / "run.loom"
+    train, trace = [PYTHON, HERE / "workload.py", "3000"], folder / "run.loom"
     used, waited, slowdowns = [], [], []
     for _ in range(rounds):
         shutil.rmtree(trace, ignore_errors=True)

@@ -45,6 +45,17 @@ def has_ended(process):
         return True
 
 
+def kill_all(job, spare=lambda process: False):
+    """Everything of the recording's at one instant, as when its container is killed."""
+    first = psutil.Process(job.pid)
+    doomed = [each for each in (first, *first.children(recursive=True)) if not spare(each)]
+    for process in doomed:
+        process.suspend()
+    for process in doomed:
+        process.kill()
+    wait_for(lambda: all(map(has_ended, doomed)))
+
+
 def recorder_of(folder):
     """The helper that a program started in `folder`. It is not that program's child."""
     found = psutil.process_iter(["cmdline", "cwd", "create_time"])

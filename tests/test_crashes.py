@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from kills import VICTIMS, has_ended, kill_once
+from kills import VICTIMS, kill_all, kill_once
 from support import SPANLOOM, messages, needs, notices, recording, rows, value, wait_for
 
 import spanloom
@@ -34,17 +34,6 @@ can_mount = needs(
     shutil.which("unshare") and not subprocess.run(["unshare", "-rm", "true"]).returncode,
     "allow user namespaces, and install util-linux",
 )
-
-
-def kill_all(job, spare=lambda process: False):
-    """Everything of the recording's at one instant, as when its container is killed."""
-    first = psutil.Process(job.pid)
-    doomed = [each for each in (first, *first.children(recursive=True)) if not spare(each)]
-    for process in doomed:
-        process.suspend()
-    for process in doomed:
-        process.kill()
-    wait_for(lambda: all(map(has_ended, doomed)))
 
 
 def is_program(process):

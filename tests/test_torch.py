@@ -8,6 +8,8 @@ import textwrap
 from importlib.util import find_spec
 from pathlib import Path
 
+import psutil
+from kills import kill_all
 from support import messages, needs, notices, recording, rows, value
 
 import spanloom
@@ -68,6 +70,21 @@ def test_a_crash_loses_only_the_open_window(record):
     assert value(trace, COUNT.format("aten::linear")) == 50
     assert steps_of(trace) == list(range(50))
     assert "the last window was not saved" in messages(trace)
+
+
+def test_saved_windows_outlive_a_kill_of_everything(program):
+    source = "    print(flush=True); input(); train(20); print(flush=True); input()"
+    with recording(program(MODEL + source), "--item torch --set torch.window=0", stdin=-1) as job:
+        job.stdout.readline()
+        *helpers, _ = psutil.Process(job.pid).children()
+        for process in helpers:  # so that the backend reads none of them
+            process.suspend()
+        print(file=job.stdin, flush=True)
+        job.stdout.readline()
+        kill_all(job)
+    trace = spanloom.open("run.loom")
+    assert value(trace, COUNT.format("aten::linear")) == 20
+    assert not any(Path("run.loom").glob("spool*"))
 
 
 def test_an_interrupt_during_a_save_reaches_the_program_and_loses_nothing(record):

@@ -73,10 +73,12 @@ class Ascend(Backend):
             self.profiling.notice("msprof wrote no timeline; did the program use an NPU?")
         from spanloom.backends.importing import Importer
 
-        importer = Importer(self.profiling)
+        importer, origins = Importer(self.profiling), sorted({file.parent for file in timelines})
         for file in timelines:
             try:
-                importer.read(file, origin=str(file.parent), shift_ns=-self._wall_offset_ns)
+                importer.read(
+                    file, origin=origins.index(file.parent), shift_ns=-self._wall_offset_ns
+                )
             except TraceError as error:
                 self.profiling.notice(str(error))
 

@@ -37,6 +37,9 @@ class Backend:
     def stop(self) -> None:
         """Once the program or the recording has ended."""
 
+    def recover(self) -> None:
+        """Alone, on a new instance, if all was killed and `spool / item` is a folder."""
+
     @classmethod
     def description(cls) -> str:
         return (cls.__doc__ or "").strip().partition("\n")[0]

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import os
 import tempfile
 import time
 from collections import deque
@@ -31,18 +32,17 @@ class Importer:
         attachment = _writer.attached()
         assert attachment
         self._profiling, self._attachment = profiling, attachment
-        self._tracks: dict[tuple[str, str, str], int] = {}
+        self._tracks: dict[tuple[int, str, str], int] = {}
         self._announced: set[int] = set()
-        self._origins: dict[str, int] = {}
         self.span_count = 0
-        self._numbers = itertools.count()
+        self._names = (f"{os.getpid()}.{number}" for number in itertools.count())
         self._in_flight: deque[Path] = deque()
 
     def read(
         self,
         path: Path,
         *,
-        origin: str,
+        origin: int,
         shift_ns: int,
         process: Mapping[str, Any] | None = None,
         threads: Mapping[str, int] | None = None,
@@ -50,7 +50,7 @@ class Importer:
     ) -> None:
         """`shift_ns` brings the file's times onto our clock.
 
-        `origin` names the process that it is from, and `process` describes that. `threads` are the
+        `origin` numbers the process that it is from, and `process` describes that. `threads` are the
         tracks that its threads have already. Events under the `skipped` pids are left out.
         """
         process, notices, track_ids = process or {}, Notices(), list[int | None]()
@@ -58,10 +58,8 @@ class Importer:
             self._tracks.setdefault((origin, process["pid"], tid), track)
             self._announced.add(track)
         # Each process numbers its launches from 1, and each file its flows.
-        first_correlation = (
-            self._origins.setdefault(origin, len(self._origins)) << _CORRELATION_BITS
-        )
-        flow_prefix = f"{self._profiling.item}{next(self._numbers)}:"
+        first_correlation = origin << _CORRELATION_BITS
+        flow_prefix = f"{next(self._names)}:"
         with (
             io.FileIO(path) as file,
             tempfile.TemporaryDirectory(dir=self._profiling.spool) as room,
@@ -79,7 +77,7 @@ class Importer:
         for kind, count, _ in notices.entries():
             feed.notice(kind, f"in what {self._profiling.item} wrote", count)
 
-    def _track(self, origin: str, pid: str, tid: str) -> int:
+    def _track(self, origin: int, pid: str, tid: str) -> int:
         if (place := (origin, pid, tid)) not in self._tracks:
             self._tracks[place] = self._attachment.tracks.reserve()
         return self._tracks[place]
@@ -99,7 +97,7 @@ class Importer:
         self.span_count += batch.rows.num_rows if batch.table == "spans" else 0
         page = self._attachment.control
         self._in_flight.append(
-            path := self._profiling.spool / f"{self._profiling.item}-{next(self._numbers)}"
+            path := self._profiling.spool / f"{self._profiling.item}-{next(self._names)}"
         )
         with pa.OSFile(str(path), "wb") as file:
             batch.encode(file)

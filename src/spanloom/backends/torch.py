@@ -48,9 +48,14 @@ class Torch(Hooked):
         os.nice(10)  # cores are idle while the program saves a window, so read the last one then
         self._importer = Importer(self.profiling)
 
+    def recover(self) -> None:
+        self.start(0)
+        self.sample()
+
     def sample(self) -> None:
         for note in sorted(self._folder.glob("*.saved")):
-            self._import(note)
+            # Renamed first, so that no part of a window is ever read twice.
+            self._import(note.rename(note.with_suffix(".reading")))
 
     def stop(self) -> None:
         """A process that runs on closes its window at its next step."""

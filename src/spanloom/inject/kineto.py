@@ -78,10 +78,11 @@ class Profiler:
             self._turn_over()
 
     def _join(self) -> None:
-        self._owner, self._origin = threading.get_ident(), os.urandom(8).hex()
+        self._owner, self._origin = threading.get_ident(), 0
         self._step_track: int | None = None
         self._clock: threading.Thread | None = None
         if attachment := _writer.attached():
+            self._origin = attachment.control.add("next_origin")
             attachment.steps.listeners.append(self._end_step)
             attachment.steps.watch()
 
@@ -102,7 +103,7 @@ class Profiler:
                 raise
             if self._window and self._torch.autograd._profiler_enabled():  # or it would grow
                 with suppress(Exception):
-                    self._window.close(None, "")
+                    self._window.close(None, 0)
             self._is_stopped, self._window = True, None
             feed.notice("item_failed", f"torch: {feed.describe(error)}")
         finally:
@@ -232,7 +233,7 @@ class Profiler:
 
         self._torch.autograd._enable_record_function(True)
         if self._window:
-            self._window.close(None, "")
+            self._window.close(None, 0)
         self._is_inherited, self._window = False, None
         Finalize(None, self._stop, exitpriority=0)  # a forked worker skips `atexit`
 

@@ -38,7 +38,7 @@ class Window:
         fcntl.flock(self._marker, fcntl.LOCK_EX)
         self.began_s = time.monotonic()
 
-    def close(self, attachment: Attachment | None, origin: str) -> None:
+    def close(self, attachment: Attachment | None, origin: int) -> None:
         """Save it, unless there is no `attachment`."""
         cuda, autograd = self._torch.cuda, self._torch.autograd
         if not (self.profile.profiling_start_time_ns or autograd._profiler_enabled()):
@@ -66,7 +66,7 @@ class Window:
             autograd.profiler._run_on_profiler_stop()
             self._marker.close()
 
-    def _write_note(self, attachment: Attachment, origin: str) -> None:
+    def _write_note(self, attachment: Attachment, origin: int) -> None:
         attachment.tracks.review()
         track = attachment.tracks.of_thread()
         said = {

@@ -74,6 +74,7 @@ class Control:
     ring_bytes = _Field()
     next_track = _Field()
     next_counter = _Field()
+    next_origin = _Field()  # of the processes that run a profiler of their own
     first_step = _Field()
     end_step = _Field()  # 0 unless steps are selected
     steps_seen = _Field()

@@ -1,16 +1,18 @@
-"""A recorder with no terminal: the one behind `spanloom.record`, or a dead one's successor."""
+"""A recorder with no terminal: behind `spanloom.record`, or in the place of one that died."""
 
 import json
 import os
 import shutil
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from spanloom.backends.launch import Launch
 from spanloom.model.errors import SpanloomError
 from spanloom.model.lean import block_heavy_imports
+from spanloom.recorder import runner
 from spanloom.recorder.opening import opening
 from spanloom.recorder.rings import RingFolder
 from spanloom.recorder.settings import Settings
@@ -57,7 +59,16 @@ def take_over(folder: str, trace: str, lock: str, takeovers: str) -> None:
             standby.dismiss()
 
 
+def recover_item(folder: str, trace: str, item: str) -> None:
+    runner.recover(item, RingFolder(Path(folder), int(trace)), _reply)
+
+
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: None)  # a scheduler sends it to all of a job
     block_heavy_imports()
-    (record_parent if sys.argv[1] == "record" else take_over)(*sys.argv[2:])
+    jobs: dict[str, Callable[..., None]] = {
+        "record": record_parent,
+        "take-over": take_over,
+        "recover": recover_item,
+    }
+    jobs[sys.argv[1]](*sys.argv[2:])

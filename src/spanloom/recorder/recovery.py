@@ -1,12 +1,14 @@
 """Bring a trace that is not whole up to date, whether its recorder lives or not."""
 
+import subprocess
 import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from spanloom.model.errors import SpanloomError
 from spanloom.probe import control
 from spanloom.recorder.rings import RingFolder
+from spanloom.recorder.standby import helper_command, helper_environment
 from spanloom.store import manifest
 
 _FLUSH_S = 3  # a recorder that is stopped never answers
@@ -38,6 +40,21 @@ def settle(trace: Path, *, finish_s: float = _FINISH_S) -> str:
     return "still_recording"
 
 
+def _start_recovery(item: str, rings: RingFolder, helpers: ExitStack) -> None:
+    """Have a new backend bring in the files that its dead one had not got to."""
+    helper = subprocess.Popen(
+        helper_command("recover", rings.path, rings.trace_descriptor, item),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        pass_fds=[rings.trace_descriptor],
+        env=helper_environment(),
+    )
+    helpers.enter_context(helper)
+    helpers.callback(helper.kill)
+    assert helper.stdout
+    helper.stdout.readline()
+
+
 def carry_on(rings: RingFolder, *, to_the_end: bool) -> None:
     """Take a dead recorder's place. A trace whose program has ended is always finished."""
     from spanloom.recorder.session import Session
@@ -52,6 +69,10 @@ def carry_on(rings: RingFolder, *, to_the_end: bool) -> None:
         session = Session(rings, [], is_late=not (to_the_end or rings.has_program()))
         if to_the_end or not rings.has_program() or session.is_ending():
             session.notices.append(("recorder_died", ""))
-            session.run(rings.watch_program, lambda: None)
+            with ExitStack() as helpers:
+                for item in () if to_the_end else rings.settings.chosen_items:
+                    if (rings.trace / rings.spool_name / item).is_dir():
+                        _start_recovery(item, rings, helpers)
+                session.run(rings.watch_program, lambda: None)
         else:
             session.catch_up()

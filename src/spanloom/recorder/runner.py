@@ -138,11 +138,27 @@ def _describe(item: str, reply: Reply) -> None:
     reply(counters=profiling.directory(), notices=profiling.early_notices)
 
 
-def _run(item: str, rings: RingFolder, spool: str, launch: Launch, reply: Reply) -> None:
-    ending = os.open(rings.path / ENDING, os.O_RDWR)
+def _attach(rings: RingFolder) -> None:
     os.environ[_writer.VARIABLE] = str(rings.path)
     _writer.restart(is_backend=True)
     del os.environ[_writer.VARIABLE]
+
+
+def recover(item: str, rings: RingFolder, reply: Reply) -> None:
+    """In a process of its own. `reply` is first called once the recorder would wait for it."""
+    _attach(rings)
+    feed.send("backend", [[item, Backend.patience_s]])
+    with feed.guarded(item, BaseException):
+        spool = os.path.realpath(rings.trace / rings.spool_name)
+        backend, profiling = _create(item, rings.settings, spool, reply)
+        backend.recover()
+        profiling.commit()
+    feed.send("backend", [None])
+
+
+def _run(item: str, rings: RingFolder, spool: str, launch: Launch, reply: Reply) -> None:
+    ending = os.open(rings.path / ENDING, os.O_RDWR)
+    _attach(rings)
     backend, profiling = _create(item, rings.settings, spool, reply)
     backend.prepare(launch)
     changes = launch.changes()

@@ -178,7 +178,6 @@ class Session:
         while (patience_s := watch()) is not None and not self.is_ending():
             if time.monotonic() > retry_s and self._has_room():
                 return True
-            self._control.flushes_done = self._control.flushes_asked
             self._rings.sleep(min(patience_s, TICK_S))
         return False
 
