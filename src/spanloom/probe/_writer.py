@@ -55,8 +55,7 @@ is_held_back = cython.declare(cython.bint, False)
 header = cython.declare(cython.pointer[Header], cython.NULL)
 capacity = cython.declare(uint64_t, 0)
 head = cython.declare(uint64_t, 0)
-free_until = cython.declare(uint64_t, 0)  # never past the ring's end
-lap_start = cython.declare(uint64_t, 0)  # spares each record a division
+free_until = cython.declare(uint64_t, 0)
 called_at = cython.declare(uint64_t, 0)  # `head`, when the recorder was last woken
 open_count = cython.declare(uint64_t, 0)  # room is kept for their ends
 dropping_at = cython.declare(int64_t, -1)  # `tail`, while events are being dropped
@@ -233,18 +232,17 @@ def drop(events: uint64_t) -> cython.int:
 @cython.exceptval(check=False)
 def has_room(size: uint64_t, spare: uint64_t) -> cython.bint:
     """Whether `size` bytes are free in one piece at `head`, and `spare` more after them."""
-    global head, free_until, lap_start
-    lap_start = head - head % capacity
-    to_end: uint64_t = lap_start + capacity - head
+    global head, free_until
+    to_end: uint64_t = capacity - head % capacity
     free: uint64_t = atomic_load(cython.address(header.tail), ACQUIRE) + capacity - head
     skipped: uint64_t = to_end if size > to_end else 0
     if skipped + size + spare > free:
         return False
     if skipped:
         record_at(head).kind = SKIP
-        head = lap_start = head + skipped
+        head += skipped
         atomic_store(cython.address(header.head), head, RELEASE)
-    free_until = head + min(free - skipped, lap_start + capacity - head, capacity // 8)
+    free_until = head + min(free - skipped, capacity - head % capacity, capacity // 8)
     return True
 
 
@@ -289,7 +287,7 @@ def make_room(kind: uint32_t, on_track: uint32_t, size: uint64_t) -> cython.int:
 @cython.exceptval(check=False)
 def record_at(position: uint64_t) -> cython.pointer[Record]:
     records = cython.cast(cython.pointer[uint8_t], header + 1)
-    return cython.cast(cython.pointer[Record], records + (position - lap_start))
+    return cython.cast(cython.pointer[Record], records + position % capacity)
 
 
 @cython.cfunc
