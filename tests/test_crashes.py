@@ -322,3 +322,15 @@ def test_a_stopped_recorder_is_not_passed_off_as_current(program):
         job.send_signal(signal.SIGCONT)
         job.communicate("\n\n")
     assert "recorder_stopped" in found
+
+
+def test_emptying_shared_memory_as_at_logout_loses_nothing_uncounted(program):
+    with recording(program(WAITS_THEN_FLOODS), stdin=-1) as job:
+        rings = job.stdout.readline().strip()
+        spanloom.open("run.loom").close()
+        shutil.rmtree(rings)
+        time.sleep(1.5)
+        job.communicate("\n\n")
+    trace = spanloom.open("run.loom")
+    ((count, _),) = rows(trace, NUMBERED)
+    assert count + notices(trace).get("dropped_event", 0) == 300_000

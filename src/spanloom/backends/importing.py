@@ -50,8 +50,8 @@ class Importer:
     ) -> None:
         """`shift_ns` brings the file's times onto our clock.
 
-        `origin` numbers the process that it is from, and `process` describes that. `threads` are the
-        tracks that its threads have already. Events under the `skipped` pids are left out.
+        `origin` numbers the process that it is from, and `process` describes that. `threads` are
+        the tracks that its threads have already. Events under the `skipped` pids are left out.
         """
         process, notices, track_ids = process or {}, Notices(), list[int | None]()
         for tid, track in (threads or {}).items():

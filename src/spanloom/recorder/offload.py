@@ -53,7 +53,7 @@ class Offloader:
         self._discover()
         review = review or len(self.readers) > known  # short processes must not pile up
         for name, reader in list(self.readers.items()):
-            if review and not is_held(str(self._rings.path / name)):
+            if review and self._is_abandoned(name):
                 self.retire(name)
             elif is_wanted(reader):
                 self._drain(name)
@@ -100,6 +100,11 @@ class Offloader:
             self.set("rings", path.name, None)
         if not self.is_discarding:
             self._recording.compact_if_due()
+
+    def _is_abandoned(self, name: str) -> bool:
+        """A ring whose name was removed may well be in use."""
+        path = self._rings.path / name
+        return not is_held(str(path)) and path.exists()
 
     def _discover(self) -> None:
         with suppress(FileNotFoundError):  # some systems empty shared memory at logout

@@ -146,13 +146,14 @@ class Session:
         while True:
             before = offloader.drained_bytes
             offloader.offload(_any_ring, review=True)
-            backends = [name for name, reader in offloader.readers.items() if reader.is_backend]
+            backends = offloader.state["backends"]
+            has_programs = not all(reader.is_backend for reader in offloader.readers.values())
             now_s = time.monotonic()
             heard_s = now_s if offloader.drained_bytes != before else heard_s
             is_early = now_s - began_s < _STRAGGLER_S and not self._is_cut_short
-            if not (backends or (offloader.readers and is_early)):
+            if not (backends or (has_programs and is_early)):
                 return
-            patience_s = max((each[1] for each in offloader.state["backends"].values()), default=0)
+            patience_s = max((each[1] for each in backends.values()), default=0)
             if now_s - heard_s > patience_s + _SILENT_BACKEND_S:
                 return
             self._rings.sleep(min(0.05, 0.001 + (now_s - began_s) / 10))
