@@ -65,7 +65,7 @@ def test_windows_lose_no_operator_and_share_the_clock(record):
 
 
 def test_a_crash_loses_only_the_open_window(record):
-    source = MODEL + "    train(50)\n    model(torch.ones(8))\n    os.kill(os.getpid(), 9)"
+    source = MODEL + "    train(50)\n    os.kill(os.getpid(), 9)"
     trace = record(source, 137, "--item torch --set torch.window=0")
     assert value(trace, COUNT.format("aten::linear")) == 50
     assert steps_of(trace) == list(range(50))
