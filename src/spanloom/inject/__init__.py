@@ -29,8 +29,10 @@ def start() -> None:
 
 
 def stop() -> None:
-    from spanloom.probe import feed
+    from spanloom.probe import _writer, feed
 
+    if attachment := _writer.attached():
+        attachment.tracks.review()  # hooks start before a worker knows its name
     while _stops:
         module, undo = _stops.pop()
         with feed.guarded(module):
