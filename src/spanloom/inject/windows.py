@@ -42,10 +42,8 @@ class Window:
         """Save it, unless there is no `attachment`."""
         cuda, autograd = self._torch.cuda, self._torch.autograd
         if not (self.profile.profiling_start_time_ns or autograd._profiler_enabled()):
-            self.is_open = False  # its start was interrupted
-            with self._marker:
-                os.unlink(self._marker.name)
-            return
+            # Its start was interrupted, and PyTorch prepares no other until this one has run.
+            self.profile._start_trace() if self.profile.entered else self.profile.__enter__()
         # Work that is still on a device would be left out.
         for device in range(cuda.device_count() if self.has_cuda else 0):
             if self._torch._C._cuda_hasPrimaryContext(device):
