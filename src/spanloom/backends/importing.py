@@ -74,7 +74,7 @@ class Importer:
                     track_ids.append(None if pid in skipped else self._track(origin, pid, tid))
                 moved = _moved(rows, track_ids, shift_ns, first_correlation, flow_prefix)
                 self._send(Batch.of_columns(table, moved))
-        for kind, count, _ in notices.entries():
+        for kind, count in notices.counts.items():
             feed.notice(kind, f"in what {self._profiling.item} wrote", count)
 
     def _track(self, origin: int, pid: str, tid: str) -> int:

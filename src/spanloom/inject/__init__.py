@@ -8,6 +8,7 @@ from contextlib import suppress
 from importlib import import_module
 
 VARIABLE = "SPANLOOM_HOOKS"
+OUR_CODE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 STARTUP = os.path.join(os.path.dirname(__file__), "startup")  # for PYTHONPATH
 
 Stop = Callable[[], None]

@@ -8,11 +8,10 @@ import threading
 from fnmatch import fnmatchcase
 from types import FrameType
 
-from spanloom.inject import Stop, note_use
+from spanloom.inject import OUR_CODE, Stop, note_use
 from spanloom.inject._calls import Functions, Thread
 from spanloom.probe import feed
 
-_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD = os.path.dirname(threading.__file__) + os.sep
 
 
@@ -24,7 +23,7 @@ def install(spool: str, include: list[str], exclude: list[str]) -> Stop:
         file, name = code.co_filename, code.co_qualname
         forms = module, f"{module}.{name}", name, file, os.path.basename(file)
         is_wanted = _matches(forms, include) if include else _is_programs_own(file, module)
-        if not is_wanted or file.startswith(_OURS) or _matches(forms, exclude):
+        if not is_wanted or file.startswith(OUR_CODE) or _matches(forms, exclude):
             return None
         note_first_use()
         place = json.dumps({"file": file, "line": code.co_firstlineno}, separators=(",", ":"))

@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from spanloom.inject import Stop, _moments, note_use, torch_patches
+from spanloom.inject import OUR_CODE, Stop, _moments, note_use, torch_patches
 from spanloom.inject.patching import Patches
 from spanloom.inject.windows import Window
 from spanloom.probe import _writer, feed
@@ -48,8 +48,7 @@ class Profiler:
         self._has_begun = self._has_cuda = False
         home = os.path.dirname(torch.__file__)
         self._tracing = (*(f"{home}/{part}/" for part in _TRACING), f"{home}/autograd/function.py")
-        ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
-        self._delicate = (*self._tracing, *(f"{home}/{part}" for part in _DELICATE), ours)
+        self._delicate = (*self._tracing, *(f"{home}/{part}" for part in _DELICATE), OUR_CODE)
         has_gpus = (torch.version.cuda or torch.version.hip) and os.getenv(
             "CUDA_VISIBLE_DEVICES"
         ) != ""

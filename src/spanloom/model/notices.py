@@ -72,9 +72,6 @@ class Notices:
         for kind, count in later.counts.items():
             self.add(kind, count, later._details[kind])
 
-    def entries(self) -> list[tuple[str, int, str]]:
-        return [(kind, count, self._details[kind]) for kind, count in self.counts.items()]
-
     def batch(self) -> Batch:
         return Batch.of_rows(
             "notices",

@@ -125,3 +125,6 @@ class Control:
 
     def request_pause(self, is_paused: bool) -> None:
         self.set_pause(REQUESTED, is_paused)
+
+    def toggle_pause(self) -> None:
+        self.request_pause(not self.has_pause(REQUESTED))

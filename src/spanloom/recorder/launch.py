@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from spanloom.backends.launch import Launch
 from spanloom.model.errors import SpanloomError, naming
-from spanloom.probe import control
 from spanloom.recorder.opening import Opened, opening
 from spanloom.recorder.rings import TICK_S
 from spanloom.recorder.settings import Settings
@@ -46,9 +45,8 @@ class Program:
         # Another tool may end before the program, or long after it.
         inner = wrapped.running_pid if wrapped else None
         if code is None or inner:
-            page = self._opened.rings.control
             if self._relay.take_toggles() % 2:
-                page.request_pause(not page.has_pause(control.REQUESTED))
+                self._opened.rings.control.toggle_pause()
             return self._relay.pass_to(inner or process.pid) or TICK_S
         if wrapped and not wrapped.pid and code >= 0 and not self._relay.has_received_any:
             tool = os.path.basename(wrapped.command[0])

@@ -22,6 +22,7 @@ from spanloom.probe.control import is_held
 from spanloom.recorder._drain import RingReader, Tables
 from spanloom.recorder.rings import RingFolder
 from spanloom.store import journal
+from spanloom.store.ledger import tallied
 from spanloom.store.recording import Recording
 
 _BLOCK_BYTES = 2 << 20  # of the rings
@@ -77,13 +78,12 @@ class Offloader:
 
     def count(self, kind: str, detail: str = "", count: int = 1) -> None:
         if count:
-            key = f"{kind} {detail}"
-            self.set("notices", key, self.state["notices"].get(key, 0) + count)
+            self.set("notices", *tallied(self.state, kind, detail, count))
 
-    def place(self, kind: str, count: int, start_ns: int, end_ns: int, detail: str = "") -> None:
+    def place(self, kind: str, count: int, start_ns: int, end_ns: int) -> None:
         """A notice about one stretch of time."""
         place = {"start_ns": start_ns, "end_ns": end_ns} if start_ns else {}
-        self._rows["notices"].append(notice_row(kind, count, detail, **place))
+        self._rows["notices"].append(notice_row(kind, count, "", **place))
 
     def commit(self, *, even_if_empty: bool = False) -> None:
         batches = self._take_batches()

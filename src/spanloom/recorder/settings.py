@@ -92,7 +92,7 @@ def _command(written: object) -> list[str]:
     words = shlex.split(written) if isinstance(written, str) else written
     if not isinstance(words, list | tuple) or not all(type(w) in (str, int, float) for w in words):
         raise ValueError("expected a list of words")
-    return [word if word == "" else _path(str(word)) for word in words]
+    return [_path(str(word)) for word in words]
 
 
 def _path(written: object) -> str:
@@ -147,9 +147,8 @@ def _keep(written: object) -> tuple[int, float]:
         raise ValueError(f"{written!r} could be a time or a size; end it in s, min or MB")
     if unit.lower().endswith(("s", "min", "h")):
         return 0, _interval(written)
-    return _buffer_size(written) if units.size(written) < LEAST_RING_BYTES else units.size(
-        written
-    ), 0
+    size = units.size(written)
+    return (size if size >= LEAST_RING_BYTES else _buffer_size(written)), 0
 
 
 def _steps(written: object) -> tuple[int, int]:

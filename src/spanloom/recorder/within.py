@@ -115,11 +115,7 @@ def _attach(page: control.Control, settings: Settings, changes: Any, undo: ExitS
     inherited["spanloom"] = _Invitation(variables)
     undo.callback(inherited.pop, "spanloom", None)
     if number := settings.toggle_signal:
-
-        def toggle(*_: object) -> None:
-            page.request_pause(not page.has_pause(control.REQUESTED))
-
-        undo.callback(signal.signal, number, signal.signal(number, toggle))
+        undo.callback(signal.signal, number, signal.signal(number, lambda *_: page.toggle_pause()))
     undo.callback(inject.stop)
     inject.start()
 

@@ -30,7 +30,6 @@ _MOST_EXPANSION = 256  # LZ4's
 
 
 class Block(NamedTuple):
-    segment: int
     sequence: int
     time_ns: int
     changes: State
@@ -122,10 +121,10 @@ class Writer:
             self._is_closed.wait(SYNC_INTERVAL_S)
 
 
-def read(segments: dict[int, BinaryIO]) -> Iterator[Block]:
+def read(segments: Sequence[BinaryIO]) -> Iterator[Block]:
     """A segment may end in part of a block, left by a writer that died."""
     expected = None
-    for number, file in segments.items():
+    for file in segments:
         left = os.fstat(file.fileno()).st_size
         while left >= _HEADER_BYTES and any(header := file.read(_HEADER_BYTES)):
             _, sequence, packed_size, size, checksum = _FIELDS.unpack_from(header)
@@ -138,7 +137,7 @@ def read(segments: dict[int, BinaryIO]) -> Iterator[Block]:
             if crc32(packed) != checksum or not is_next or size > _MOST_EXPANSION * packed_size:
                 raise DamageError(Path(file.name).name)
             expected = sequence + 1
-            yield Block(number, sequence, *_decode(packed, size))
+            yield Block(sequence, *_decode(packed, size))
 
 
 def _encode(sequence: int, time_ns: int, changes: State, batches: Sequence[Batch]) -> bytes:

@@ -37,6 +37,12 @@ class Keep(NamedTuple):
     ns: int
 
 
+def tallied(state: journal.State, kind: str, detail: str, count: int) -> tuple[str, int]:
+    """A notice's key in the state, and its total with `count` more."""
+    key = f"{kind} {detail}"
+    return key, state["notices"].get(key, 0) + count
+
+
 class Ledger:
     def __init__(self, folder: Path) -> None:
         """Raises `FileNotFoundError` if a recorder changed the trace in a way that matters."""
@@ -48,10 +54,10 @@ class Ledger:
             self.source, self.job = found["sources"][0], found["job"]
             self.progress = found["recording"]
             numbers = [n for n in journal.segment_numbers(folder) if n >= self.progress["segment"]]
-            segments: dict[int, BinaryIO] = {
-                number: stack.enter_context(journal.segment_path(folder, number).open("rb"))
+            segments: list[BinaryIO] = [
+                stack.enter_context(journal.segment_path(folder, number).open("rb"))
                 for number in numbers
-            }
+            ]
             if manifest.read(folder)["id"] != found["id"]:
                 raise FileNotFoundError(folder)
             self.next_segment = max(numbers, default=self.progress["segment"] - 1) + 1
@@ -61,7 +67,7 @@ class Ledger:
             self.event_bytes = 0
             self._replay(segments)
 
-    def _replay(self, segments: dict[int, BinaryIO]) -> None:
+    def _replay(self, segments: list[BinaryIO]) -> None:
         try:
             for block in journal.read(segments):
                 self.next_sequence = block.sequence + 1
@@ -78,8 +84,8 @@ class Ledger:
 
     def count(self, kind: str, detail: str = "", count: int = 1) -> None:
         if count:
-            key = f"{kind} {detail}"
-            self.state["notices"][key] = self.state["notices"].get(key, 0) + count
+            key, total = tallied(self.state, kind, detail, count)
+            self.state["notices"][key] = total
 
     def take_rows(self) -> tuple[Rows, int]:
         taken = self.rows, self.event_bytes
