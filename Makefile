@@ -20,11 +20,13 @@ test-gpu: $(VENV)/compiled
 kills: $(VENV)/compiled  ## make kills ROUNDS=200 SEED=1
 	$(BIN)/python tests/kills.py $(or $(ROUNDS),200) $(SEED)
 
-lint: $(VENV)/compiled
+lint: $(VENV)/compiled node_modules/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	node_modules/.bin/tsc
+	node_modules/.bin/biome check --error-on-warnings
 
 fuzz: $(VENV)/compiled  ## under AddressSanitizer; make fuzz ROUNDS=10000 SEED=1
 	$(BIN)/python tests/fuzz.py $(or $(ROUNDS),600) $(SEED)
@@ -39,8 +41,12 @@ $(BENCH)/installed: benchmarks/requirements.txt
 	$(BENCH)/bin/pip install --quiet --requirement $<
 	touch $@
 
+node_modules/installed: package.json
+	npm install --no-package-lock --no-audit --no-fund --silent
+	touch $@
+
 clean:
-	rm -rf build $(VENV) $(BENCH) src/*.egg-info
+	rm -rf build node_modules $(VENV) $(BENCH) src/*.egg-info
 	find src -name '*.so' -delete
 
 $(VENV)/installed: pyproject.toml setup.py

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import recording
+import viewing
 from measure import HERE, SPANLOOM, FailedError, alternate, print_table, run
 from peers import QUERY
 
@@ -106,16 +107,22 @@ def main():
     parser.add_argument("traces", nargs="*", type=Path, help="default: record one with PyTorch")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--only", choices=["open", "spans", "start-up", *recording.JOBS])
+    parser.add_argument(
+        "--only", choices=["open", "spans", "start-up", "view", "pan", *recording.JOBS]
+    )
     options = parser.parse_args()
     all_agree = True
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["SPANLOOM_CACHE_DIR"] = str(cache := folder / "cache")
+        if options.only in (None, "open", "view", "pan") and not options.traces:
+            options.traces = [folder / "transformer.json"]
+            run(sys.executable, HERE / "workload.py", 60, options.traces[0], "--shapes")
+        if options.only in (None, "view"):
+            viewing.first_paint(options.traces, "perfetto" in options.peers, options.rounds, cache)
+        if options.only in (None, "pan"):
+            viewing.panning(options.traces[0], folder)
         if options.only in (None, "open"):
-            if not options.traces:
-                options.traces = [folder / "transformer.json"]
-                run(sys.executable, HERE / "workload.py", 60, options.traces[0], "--shapes")
             for path in options.traces:
                 all_agree &= opening(path, options.peers, options.rounds, cache)
         if options.only in (None, "spans"):

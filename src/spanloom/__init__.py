@@ -12,6 +12,7 @@ __all__ = [
     "SpanloomError",
     "Trace",
     "TraceError",
+    "Viewer",
     "convert",
     "counter",
     "mark",
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from spanloom.api.trace import Trace, convert, open
     from spanloom.model.errors import QueryError, SettingsError, SpanloomError, TraceError
     from spanloom.recorder.within import record
+    from spanloom.viewer.viewer import Viewer
 else:
 
     def __getattr__(name: str) -> object:
@@ -36,7 +38,7 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'spanloom' has no attribute {name!r}")
         errors = "model.errors" if name.endswith("Error") else "api.trace"
-        home = "recorder.within" if name == "record" else errors
+        home = {"record": "recorder.within", "Viewer": "viewer.viewer"}.get(name, errors)
         return globals().setdefault(name, getattr(import_module(f"spanloom.{home}"), name))
 
     def __dir__() -> list[str]:

@@ -1,12 +1,13 @@
 """Where the time went: the trace's extent, its busiest tracks, its top names and its counters."""
 
-from pathlib import Path
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from spanloom.model import engine, progress
-from spanloom.store import folders
+from spanloom.analysis.answers import answers
+from spanloom.model import progress
+from spanloom.store.extent import extent_of
 from spanloom.store.stored import NOTICE_TOTALS, StoredTrace
 
 if TYPE_CHECKING:
@@ -22,22 +23,20 @@ _SIGNS_OF_TROUBLE = (
     "recorder_died",
     "recording_cut_off",
 )
-_DAY_NS = 86_400 * 10**9
 
 
 def summarize(trace: StoredTrace, top: int) -> dict[str, pa.Table]:
     """Each ranking holds its `top` rows. Notices are all there."""
     if top < 1:
         raise ValueError("top must be at least 1")
-    folder = trace.derived(("summary", _VERSION, top), lambda folder: _write(trace, top, folder))
-    return {name: pa.ipc.open_stream((folder / name).read_bytes()).read_all() for name in SECTIONS}
+    return answers(trace, ("summary", _VERSION, top), SECTIONS, partial(_queries, trace, top))
 
 
-def _write(trace: StoredTrace, top: int, folder: Path) -> None:
+def _queries(trace: StoredTrace, top: int, database: "duckdb.DuckDBPyConnection") -> dict[str, str]:
     spans, busy = trace.nested_spans(), trace.busy_tracks()
-    with progress.task("Summarizing"), engine.connect(folder / "spill") as database:
+    with progress.task("Summarizing"):
         _total_names(database, trace, spans, top)
-        queries = {
+        return {
             "overview": _overview(database, trace),
             "open_spans": _open_spans(database, trace),
             "tracks": f"""
@@ -57,11 +56,6 @@ def _write(trace: StoredTrace, top: int, folder: Path) -> None:
                     count DESC, name, unit LIMIT {top}""",
             "notices": NOTICE_TOTALS.format(notices=trace.stored("notices")),
         }
-        for name, query in queries.items():
-            table = database.sql(query).to_arrow_table()
-            with pa.ipc.new_stream(str(folder / name), table.schema) as file:
-                file.write_table(table)
-            folders.sync(folder / name)
 
 
 def _open_spans(database: "duckdb.DuckDBPyConnection", trace: StoredTrace) -> str:
@@ -134,11 +128,7 @@ def _overview(database: "duckdb.DuckDBPyConnection", trace: StoredTrace) -> str:
                max(stop) FILTER (start = 0)
         FROM (SELECT start_ns AS start, start_ns + coalesce(duration_ns, 0) AS stop
               FROM {trace.stored("spans")} UNION ALL {times})""").fetchall()
-    # Producers write 0 for a time that they lost. Among clock times it is far from the rest.
-    if zero_end is not None and not (start is not None and start > max(_DAY_NS, end - start)):
-        start, end = min(start or 0, 0), max(end or 0, zero_end)
-    if job := trace.manifest.get("job"):
-        start, end = int(job["start_ns"]), int(job["end_ns"])
+    start, end = extent_of(start, end, zero_end, trace.manifest.get("job")) or (None, None)
     extent = {"start_ns": start, "end_ns": end}
     counts = {table: trace.row_count(table) for table in ("tracks", "spans", "marks", "samples")}
     columns = ", ".join(

@@ -2,8 +2,9 @@
 
 import os
 import shutil
+import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -18,14 +19,23 @@ from spanloom.store.stored import NOTICE_TOTALS, StoredTrace
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from spanloom.viewer.scene import Snapshot
+    from spanloom.viewer.viewer import Viewer
+
 
 class Trace:
     """A trace's six tables: `tracks`, `spans`, `marks`, `samples`, `flows` and `notices`."""
 
     def __init__(
-        self, stored: StoredTrace, entry: cache.Entry | None = None, *, is_temporary: bool = False
+        self,
+        stored: StoredTrace,
+        entry: cache.Entry | None = None,
+        *,
+        is_temporary: bool = False,
+        growing: Path | None = None,
     ) -> None:
-        self._stored = stored
+        self._stored, self._is_temporary, self._growing = stored, is_temporary, growing
+        self._viewers: set[Viewer] = set()
         self._release = weakref.finalize(self, _release, stored, entry, is_temporary, os.getpid())
 
     def __repr__(self) -> str:
@@ -38,7 +48,9 @@ class Trace:
         self.close()
 
     def close(self) -> None:
-        """Free the trace's memory, and let the cache evict it."""
+        """Stop its viewers, free its memory, and let the cache evict it."""
+        for viewer in list(self._viewers):
+            viewer.close()
         self._release()
 
     @property
@@ -99,6 +111,34 @@ class Trace:
 
         folders.create(Path(path), copy)
 
+    def view(self, port: int = 0, *, browser: bool | None = None, height: int = 720) -> "Viewer":
+        """Serve the timeline in the background. A notebook shows the result inline.
+
+        By default a browser opens, unless this is a notebook.
+        """
+        from spanloom.viewer.viewer import Viewer
+
+        viewer = Viewer(port, height)
+        self._viewers.add(viewer)
+        try:
+            # Through this method, the viewer keeps the trace alive.
+            viewer.load(partial(self._snapshot, self._forget_closed_viewers))
+        except BaseException:
+            viewer.close()
+            raise
+        if "ipykernel" not in sys.modules if browser is None else browser:
+            viewer.open_browser()
+        return viewer
+
+    def _forget_closed_viewers(self) -> None:
+        self._viewers -= {viewer for viewer in list(self._viewers) if viewer.is_closed}
+
+    def _snapshot(self, close: Callable[[], None]) -> "Snapshot":
+        from spanloom.viewer.scene import Snapshot
+
+        reopen = partial(snapshot_for_viewer, self._growing) if self._growing else None
+        return Snapshot(self._open(), close, self._is_temporary, reopen)
+
     def _open(self) -> StoredTrace:
         if not self._release.alive:
             raise TraceError(f"{self.name}: the trace is closed")
@@ -110,7 +150,7 @@ def open(path: str | os.PathLike[str]) -> Trace:
 
     A recording that is still going on opens as it is at this moment.
     """
-    name = os.fspath(path)
+    name, growing = os.fspath(path), None
     if folder := _stored_folder(name):
         if "recording" not in (stored := StoredTrace(folder, name)).manifest:
             return Trace(stored)
@@ -119,9 +159,15 @@ def open(path: str | os.PathLike[str]) -> Trace:
         entry, is_temporary = snapshot_of(folder)
         if entry is None:
             return Trace(StoredTrace(folder, name))
+        growing = folder.absolute() if is_temporary else None
     else:
         entry, is_temporary = conversion.cached(name)
-    return Trace(StoredTrace(entry.path, name), entry, is_temporary=is_temporary)
+    return Trace(StoredTrace(entry.path, name), entry, is_temporary=is_temporary, growing=growing)
+
+
+def snapshot_for_viewer(path: str | os.PathLike[str]) -> "Snapshot":
+    trace = open(path)
+    return trace._snapshot(trace.close)
 
 
 def convert(path: str | os.PathLike[str], target: str | os.PathLike[str]) -> Trace:

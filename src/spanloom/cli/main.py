@@ -12,14 +12,13 @@ import click
 
 import spanloom
 from spanloom.cli import recording
-from spanloom.cli.options import format_option
+from spanloom.cli.options import format_option, trace_argument
+from spanloom.cli.view import view
 from spanloom.model.errors import SpanloomError
 from spanloom.model.lean import block_heavy_imports
 
 if TYPE_CHECKING:
     from spanloom.api.trace import Trace
-
-_trace_argument = click.argument("trace", type=click.Path(readable=False, allow_dash=True))
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -35,10 +34,11 @@ commands.add_command(recording.record)
 commands.add_command(recording.items)
 commands.add_command(recording.pause)
 commands.add_command(recording.resume)
+commands.add_command(view)
 
 
 @commands.command()
-@_trace_argument
+@trace_argument
 @click.option(
     "--top", type=click.IntRange(1, 10**6), default=8, show_default=True, help="Rows per list."
 )
@@ -52,7 +52,7 @@ def summary(trace: str, top: int, style: str) -> None:
 
 
 @commands.command()
-@_trace_argument
+@trace_argument
 @click.argument("query")
 @format_option
 def sql(trace: str, query: str, style: str) -> None:
@@ -71,7 +71,7 @@ def sql(trace: str, query: str, style: str) -> None:
 
 
 @commands.command()
-@_trace_argument
+@trace_argument
 @click.option("-o", "--output", type=click.Path(), required=True, help="The new NAME.loom.")
 def convert(trace: str, output: str) -> None:
     """Store a trace as a .loom, which opens at once."""

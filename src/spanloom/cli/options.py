@@ -10,3 +10,4 @@ format_option = click.option(
     show_default=True,
     help="How to print the result.",
 )
+trace_argument = click.argument("trace", type=click.Path(readable=False, allow_dash=True))

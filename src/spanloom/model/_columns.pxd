@@ -39,7 +39,7 @@ cdef class Text:
 cdef class Labels:
     cdef Text text
     cdef Memory slots, hashes
-    cdef Py_ssize_t count, mask
+    cdef Py_ssize_t count, mask, most
     cdef Py_ssize_t index(self, Slice text) except -1 nogil
     cdef int resize(self, Py_ssize_t slots) except -1 nogil
 

@@ -123,7 +123,8 @@ class Text:
 class Labels:
     """Distinct strings, numbered in the order first seen."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: cython.Py_ssize_t = INT32_MAX) -> None:
+        self.most = most
         self.text = Text()
         self.slots = Memory()
         self.hashes = Memory()
@@ -135,6 +136,7 @@ class Labels:
         self.resize(1024)
 
     def index(self, text: Slice) -> cython.Py_ssize_t:
+        """Once there are `most`, that is the number of every new one."""
         code: uint64_t = hash_of(text, 0)
         slots = cython.cast(cython.pointer[int32_t], self.slots.data)
         hashes = cython.cast(cython.pointer[uint64_t], self.hashes.data)
@@ -147,6 +149,8 @@ class Labels:
                 ):
                     return slots[slot]
             slot = (slot + 1) & self.mask
+        if self.count == self.most:
+            return self.count
         self.text.add(text)
         cython.cast(cython.pointer[uint64_t], self.hashes.extend(8))[0] = code
         slots[slot] = self.count

@@ -1,6 +1,8 @@
 """Every way in which data can be lost, repaired or guessed, and a tally of them."""
 
 from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from spanloom.model.schema import Batch
 
@@ -54,6 +56,13 @@ def message_of(kind: str, detail: str) -> str:
 
 def notice_row(kind: str, count: int, detail: str = "", **place: int) -> dict[str, object]:
     return {"kind": kind, "count": count, "message": message_of(kind, detail), **place}
+
+
+def notice_totals(rows: Iterable[Mapping[str, Any]]) -> list[tuple[str, int, str]]:
+    totals: Counter[tuple[str, str]] = Counter()
+    for row in rows:
+        totals[row["kind"], row["message"]] += row["count"]
+    return [(kind, count, message) for (kind, message), count in sorted(totals.items())]
 
 
 class Notices:

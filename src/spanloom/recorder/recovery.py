@@ -5,10 +5,11 @@ import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
+from spanloom.model.children import child_environment
 from spanloom.model.errors import SpanloomError
 from spanloom.probe import control
 from spanloom.recorder.rings import RingFolder
-from spanloom.recorder.standby import helper_command, helper_environment
+from spanloom.recorder.standby import helper_command
 from spanloom.store import manifest
 
 _FLUSH_S = 3  # a recorder that is stopped never answers
@@ -47,7 +48,7 @@ def _start_recovery(item: str, rings: RingFolder, helpers: ExitStack) -> None:
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         pass_fds=[rings.trace_descriptor],
-        env=helper_environment(),
+        env=child_environment(),
     )
     helpers.enter_context(helper)
     helpers.callback(helper.kill)

@@ -3,10 +3,10 @@
 It shares the recorder's lock, so the program never finds the recording without an owner.
 """
 
-import os
 import subprocess
 import sys
 
+from spanloom.model.children import child_environment
 from spanloom.recorder.rings import RingFolder
 
 MOST_TAKEOVERS = 100
@@ -15,12 +15,6 @@ _SCRIPT = 'trap "" HUP INT TERM; read dismissed || exec "$@"'
 
 def helper_command(*arguments: object) -> list[str]:
     return [sys.executable, "-P", "-m", "spanloom.recorder.helper", *map(str, arguments)]
-
-
-def helper_environment() -> dict[str, str]:
-    """The helper must find the spanloom that we did."""
-    folders = (os.path.abspath(folder) for folder in sys.path if folder)
-    return os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
 
 
 class Standby:
@@ -33,7 +27,7 @@ class Standby:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             pass_fds=held,
-            env=helper_environment(),
+            env=child_environment(),
             start_new_session=True,  # out of reach of what is sent to the job
         )
 

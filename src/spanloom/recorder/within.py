@@ -21,10 +21,11 @@ from typing import Any
 from spanloom import inject
 from spanloom.backends.launch import Launch
 from spanloom.model import errors
+from spanloom.model.children import child_environment
 from spanloom.probe import control
 from spanloom.probe._writer import VARIABLE, restart
 from spanloom.recorder.settings import Settings, read_job
-from spanloom.recorder.standby import helper_command, helper_environment
+from spanloom.recorder.standby import helper_command
 
 _claims: dict[int, object] = {}  # by pid, since a forked child inherits them
 
@@ -59,7 +60,7 @@ def _helped(settings: Settings) -> Iterator[tuple[control.Control, Any]]:
         helper_command("record", owner),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env=helper_environment(),
+        env=child_environment(),
         text=True,
         start_new_session=True,  # out of reach of Ctrl-C
     ) as helper:

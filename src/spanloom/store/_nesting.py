@@ -9,30 +9,45 @@ from collections.abc import Iterator
 
 import cython
 import pyarrow as pa
-from cython.cimports.libc.stdint import INT64_MAX, int32_t, int64_t
-from cython.cimports.spanloom.model._columns import ABSENT, Memory, Rows, address_of, integers
+from cython.cimports.libc.stdint import INT64_MAX, INT64_MIN, int32_t, int64_t
+from cython.cimports.spanloom.model._columns import ABSENT, Memory, Rows, address_of
+from cython.cimports.spanloom.store._nesting import Open
+from cython.cimports.spanloom.store._order import FOREVER, ROW_SHIFT, Event, Sink, end_of
 
-Open = cython.struct(
-    span_id=int64_t, depth=int64_t, parent_id=int64_t, self_ns=int64_t, end=int64_t, covered=int64_t
-)
 Result = cython.struct(row=int32_t, depth=int32_t, parent_id=int64_t, self_ns=int64_t)
 
 
-@cython.final
-@cython.cclass
+class Shelves:
+    """Numbered memories that grow without the GIL."""
+
+    def __init__(self) -> None:
+        self.held, self.pointers = [], Memory()
+
+    def extend(self, number: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.p_void:
+        while number >= self.count:
+            with cython.gil:
+                self.held.append(Memory())
+                slot = cython.cast(
+                    cython.pp_void, self.pointers.extend(cython.sizeof(cython.p_void))
+                )
+                slot[0] = cython.cast(cython.p_void, self.held[self.count])
+            self.count += 1
+        shelf: cython.p_void = cython.cast(cython.pp_void, self.pointers.data)[number]
+        return cython.cast(Memory, shelf).extend(size)
+
+    def take(self) -> list[Memory]:
+        taken, self.held = self.held, []
+        self.count = self.pointers.size = 0
+        return taken
+
+
 class Depths:
     """When each row falls free, as a tree of minima, to find a free one among any number."""
-
-    memory: Memory
-    tree: cython.pointer[int64_t]
-    leaves: int64_t
-    used: int64_t
 
     def __init__(self) -> None:
         self.memory = Memory()
         self.resize(8)
 
-    @cython.cfunc
     def resize(self, leaves: int64_t) -> cython.int:
         self.tree = cython.cast(cython.pointer[int64_t], self.memory.room(16 * leaves))
         node: int64_t
@@ -43,12 +58,6 @@ class Depths:
         self.leaves = leaves
         return 0
 
-    @cython.cfunc
-    def clear(self) -> cython.int:
-        self.used = 0
-        return self.resize(8)
-
-    @cython.cfunc
     def occupy(self, lowest: int64_t, start: int64_t, end: int64_t) -> int64_t:
         if self.used == self.leaves:  # so the last row is always free
             self.resize(2 * self.leaves)
@@ -71,101 +80,133 @@ class Depths:
         return depth
 
 
+class Sweep(Sink):
+    """Tells a subclass of each span as it opens and closes. Those of one depth close in order.
+
+    Self time counts only between `from_ns` and `to_ns`.
+    """
+
+    def __init__(self) -> None:
+        self.stack, self.depths = Memory(), Depths()
+        self.track_mask, self.from_ns, self.to_ns = -1, INT64_MIN, INT64_MAX
+
+    def take(self, event: cython.pointer[Event]) -> cython.int:
+        if (event.group ^ self.track) & self.track_mask:
+            self.end_track()
+        self.track, self.has_track = event.group, True
+        is_finished: cython.bint = event.duration != FOREVER
+        start: int64_t = event.start
+        end: int64_t = end_of(start, event.duration) if is_finished else start
+        parent: cython.pointer[Open] = cython.NULL
+        while self.stack.size and not parent:
+            parent = cython.cast(cython.pointer[Open], self.stack.data + self.stack.size) - 1
+            if parent.end < end or parent.end <= start:
+                parent = cython.NULL
+                self.close()
+        first: int64_t = max(start, self.from_ns)
+        last: int64_t = max(min(end, self.to_ns), first)
+        span = Open(start, end, event.tag, 0, ABSENT, last - first, first, 0)
+        if not is_finished:
+            span.self_ns = ABSENT
+            if not parent or parent.self_ns == ABSENT:
+                span.end = INT64_MAX
+        if parent:
+            span.parent_tag, span.depth = parent.tag, parent.depth + 1
+            if parent.self_ns != ABSENT and last > parent.covered:
+                parent.self_ns -= last - max(first, parent.covered)
+                parent.covered = last
+        span.depth = self.depths.occupy(span.depth, start, span.end)
+        self.opened(cython.address(span), parent)
+        cython.cast(cython.pointer[Open], self.stack.extend(cython.sizeof(Open)))[0] = span
+        return 0
+
+    def close(self) -> cython.int:
+        self.stack.size -= cython.sizeof(Open)
+        return self.closed(cython.cast(cython.pointer[Open], self.stack.data + self.stack.size))
+
+    def end_track(self) -> cython.int:
+        if self.has_track:
+            while self.stack.size:
+                self.close()
+            self.depths.used = 0
+            self.depths.resize(8)
+            self.track_ended()
+        self.has_track = False
+        return 0
+
+    def opened(self, span: cython.pointer[Open], parent: cython.pointer[Open]) -> cython.int:
+        return 0
+
+    def closed(self, span: cython.pointer[Open]) -> cython.int:
+        return 0
+
+    def track_ended(self) -> cython.int:
+        return 0
+
+
 @cython.final
 @cython.cclass
-class Sweep:
-    """Results come out of order, so each goes to the bucket for its range of span ids."""
+class Nesting(Sweep):
+    """Results come out of order, so each goes to the bucket for its range of rows."""
 
     held_bytes = cython.declare(int64_t, visibility="readonly")
     bucket_rows: int64_t
-    buckets: list
-    stack: Memory
-    depths: Depths
+    buckets: Shelves
     tracks: Rows
-    totals: cython.pointer[int64_t]  # the current track's id, span count and busy time
+    span_count: int64_t
+    busy_ns: int64_t
     busy_until: int64_t
 
     def __init__(self, bucket_rows: int64_t) -> None:
-        self.bucket_rows, self.buckets = bucket_rows, []
-        self.stack, self.depths, self.tracks = Memory(), Depths(), Rows(3)
-
-    def add(
-        self, tracks: pa.Array, starts: pa.Array, durations: pa.Array, span_ids: pa.Array
-    ) -> None:
-        """An unfinished span has a negative duration here."""
-        track, start = integers(tracks), integers(starts)
-        duration, span_id = integers(durations), integers(span_ids)
-        row: cython.Py_ssize_t
-        for row in range(len(tracks)):
-            if self.totals == cython.NULL or self.totals[0] != track[row]:
-                self.begin_track(track[row])
-            self.open(span_id[row], start[row], duration[row])
+        Sweep.__init__(self)
+        self.bucket_rows, self.buckets = bucket_rows, Shelves()
+        self.tracks, self.busy_until = Rows(3), ABSENT
 
     def finish(self) -> list[pa.Array]:
         """Each track's id, span count and busy time."""
-        while self.stack.size:
-            self.close()
+        self.end_track()
         return [self.tracks.column(field, pa.int64()) for field in range(3)]
 
     def take_buckets(self) -> Iterator[tuple[int, pa.Buffer]]:
         bucket: Memory
-        for number in range(len(self.buckets)):
-            bucket, self.buckets[number] = self.buckets[number], Memory()
+        buckets = self.buckets.take()
+        while buckets:
+            bucket = buckets.pop()
             if bucket.size:
-                yield number, bucket.to_arrow()
+                yield len(buckets), bucket.to_arrow()
         self.held_bytes = 0
 
     @cython.cfunc
-    def begin_track(self, track_id: int64_t) -> cython.int:
-        while self.stack.size:
-            self.close()
-        self.depths.clear()
-        self.totals = self.tracks.add()
-        self.totals[0], self.totals[1], self.totals[2] = track_id, 0, 0
-        self.busy_until = ABSENT
-        return 0
-
-    @cython.cfunc
-    @cython.inline
-    @cython.exceptval(check=False)
-    def top(self) -> cython.pointer[Open]:
-        return cython.cast(cython.pointer[Open], self.stack.data + self.stack.size) - 1
-
-    @cython.cfunc
-    def open(self, span_id: int64_t, start: int64_t, duration: int64_t) -> cython.int:
-        end: int64_t = start + max(duration, 0)
-        while self.stack.size and (self.top().end < end or self.top().end <= start):
-            self.close()
-        self.totals[1] += 1
-        self.totals[2] += max(end, self.busy_until) - max(start, self.busy_until)
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def opened(self, span: cython.pointer[Open], parent: cython.pointer[Open]) -> cython.int:
+        end: int64_t = span.start if span.self_ns == ABSENT else span.end
+        self.span_count += 1
+        self.busy_ns += max(end, self.busy_until) - max(span.start, self.busy_until)
         self.busy_until = max(end, self.busy_until)
-        span = Open(span_id, 0, ABSENT, duration if duration >= 0 else ABSENT, end, start)
-        if self.stack.size:
-            parent: cython.pointer[Open] = self.top()
-            span.parent_id, span.depth = parent.span_id, parent.depth + 1
-            if duration < 0 and parent.self_ns == ABSENT:
-                span.end = INT64_MAX
-            if parent.self_ns != ABSENT and span.end > parent.covered:
-                parent.self_ns -= span.end - max(start, parent.covered)
-                parent.covered = span.end
-        elif duration < 0:
-            span.end = INT64_MAX
-        span.depth = self.depths.occupy(span.depth, start, span.end)
-        cython.cast(cython.pointer[Open], self.stack.extend(cython.sizeof(Open)))[0] = span
         return 0
 
     @cython.cfunc
-    def close(self) -> cython.int:
-        span: cython.pointer[Open] = self.top()
-        number: cython.Py_ssize_t = span.span_id // self.bucket_rows
-        while number >= len(self.buckets):
-            self.buckets.append(Memory())
-        bucket: Memory = self.buckets[number]
-        cython.cast(cython.pointer[Result], bucket.extend(cython.sizeof(Result)))[0] = Result(
-            span.span_id - number * self.bucket_rows, span.depth, span.parent_id, span.self_ns
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def closed(self, span: cython.pointer[Open]) -> cython.int:
+        row: int64_t = span.tag >> ROW_SHIFT
+        number: cython.Py_ssize_t = row // self.bucket_rows
+        parent: int64_t = ABSENT if span.parent_tag == ABSENT else span.parent_tag >> ROW_SHIFT
+        slot = self.buckets.extend(number, cython.sizeof(Result))
+        cython.cast(cython.pointer[Result], slot)[0] = Result(
+            row - number * self.bucket_rows, span.depth, parent, span.self_ns
         )
         self.held_bytes += cython.sizeof(Result)
-        self.stack.size -= cython.sizeof(Open)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def track_ended(self) -> cython.int:
+        totals: cython.pointer[int64_t] = self.tracks.add()
+        totals[0], totals[1], totals[2] = self.track, self.span_count, self.busy_ns
+        self.span_count, self.busy_ns, self.busy_until = 0, 0, ABSENT
         return 0
 
 
@@ -178,8 +219,6 @@ def in_span_order(pieces: list[pa.Buffer]) -> list[pa.Array]:
         result = cython.cast(cython.pointer[Result], address_of(piece))
         size: int64_t = piece.size
         for _ in range(size // cython.sizeof(Result)):
-            if not 0 <= result.row < count:
-                raise ValueError("span ids are not consecutive")
             row: cython.pointer[int64_t] = cells + 3 * result.row
             row[0], row[1], row[2] = result.depth, result.parent_id, result.self_ns
             result += 1

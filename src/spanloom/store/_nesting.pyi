@@ -2,13 +2,12 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-class Sweep:
+from spanloom.store._order import Sink
+
+class Nesting(Sink):
     @property
     def held_bytes(self) -> int: ...
     def __init__(self, bucket_rows: int) -> None: ...
-    def add(
-        self, tracks: pa.Array, starts: pa.Array, durations: pa.Array, span_ids: pa.Array
-    ) -> None: ...
     def finish(self) -> list[pa.Array]: ...
     def take_buckets(self) -> Iterator[tuple[int, pa.Buffer]]: ...
 

@@ -24,12 +24,15 @@ def root() -> Path:
     return platformdirs.user_cache_path("spanloom")
 
 
+def path_of(key: object) -> Path:
+    return root() / f"{hashlib.blake2b(repr(key).encode(), digest_size=16).hexdigest()}.entry"
+
+
 class Entry:
     """The folder for `key`, made by `fill` if it is missing. It is not evicted until closed."""
 
     def __init__(self, key: object, fill: Callable[[Path], None]) -> None:
-        digest = hashlib.blake2b(repr(key).encode(), digest_size=16).hexdigest()
-        self.path = root() / f"{digest}.entry"
+        self.path = path_of(key)
         limit, is_new = _limit(), False
 
         def fill_and_list(folder: Path) -> None:

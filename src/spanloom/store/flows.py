@@ -40,10 +40,13 @@ _JOIN = """
     ORDER BY time_ns, category, flow_id"""
 
 
+def joined(ends: str) -> str:
+    """SQL for the flows that `ends` make."""
+    return _JOIN.format(ends=ends)
+
+
 def derive(ends: str, folder: Path) -> None:
     target = folder / "flows.parquet"
     with engine.connect(folder / "spill") as database:
-        database.execute(
-            f"COPY ({_JOIN.format(ends=ends)}) TO {engine.literal(target)} (CODEC zstd)"
-        )
+        database.execute(f"COPY ({joined(ends)}) TO {engine.literal(target)} (CODEC zstd)")
     folders.sync(target)

@@ -19,12 +19,11 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from spanloom.model.notices import notice_row
+from spanloom.model.notices import notice_row, notice_totals
 from spanloom.model.schema import EVENT_TABLES, SCHEMAS, Batch
 from spanloom.store import journal, manifest
-from spanloom.store.parts import part_name, stored_rows, write_metadata, write_part
+from spanloom.store.parts import part_name, read_rows, stored_rows, write_metadata, write_part
 
 Rows = dict[str, list[pa.RecordBatch]]
 ACTIVITY = ("spans", "marks")
@@ -155,10 +154,7 @@ class Ledger:
             end_ns=int(self.state["job"].get("end_ns", self.time_ns)),
         )
         manifest.write(self.folder, [self.source], job)
-        totals: dict[tuple[str, str], int] = defaultdict(int)
-        for row in self._stored_rows("notices"):
-            totals[row["kind"], row["message"]] += row["count"]
-        return [(kind, count, message) for (kind, message), count in sorted(totals.items())]
+        return notice_totals(self._stored_rows("notices"))
 
     @property
     def _start_ns(self) -> int:
@@ -184,4 +180,4 @@ class Ledger:
 
     def _stored_rows(self, table: str) -> list[dict[str, Any]]:
         files = (self.folder.absolute() / part["file"] for part in self.source["parts"][table])
-        return [row for file in files for row in pq.ParquetFile(file).read().to_pylist()]
+        return read_rows(table, files)

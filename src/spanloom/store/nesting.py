@@ -5,31 +5,26 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from spanloom.model import engine, limits, progress
-from spanloom.store._nesting import Sweep, in_span_order
+from spanloom.model import limits, progress
+from spanloom.store._nesting import Nesting, in_span_order
+from spanloom.store._order import events_of
+from spanloom.store.order import Order
 from spanloom.store.parts import write_part
 
 _BUCKET_ROWS = 1 << 18
 _HELD_BYTES = 64 << 20
 
 
-def derive(spans: str, count: int, first_id: int, folder: Path) -> None:
-    """Write `nesting-*.parquet`, whose rows are in the order of `spans`, and `busy.parquet`.
+def derive(parts: dict[Path, int], folder: Path) -> None:
+    """Write `nesting-*.parquet`, whose rows are in the order of the spans', and `busy.parquet`.
 
-    `parent_id` counts from `first_id`.
+    `parent_id` is the number of the parent's row.
     """
-    sweep = Sweep(_BUCKET_ROWS)
-    with (
-        progress.task("Nesting spans", count) as advance,
-        engine.connect(folder / "spill") as database,
-    ):
-        ordered = database.sql(f"""
-            SELECT track_id::BIGINT, start_ns, coalesce(duration_ns, -1), span_id - {first_id}
-            FROM (FROM {spans}
-                  ORDER BY track_id, start_ns, duration_ns DESC NULLS FIRST, span_id)""")
-        for batch in ordered.to_arrow_reader(engine.BATCH_ROWS):
-            sweep.add(*batch.columns)
-            advance(batch.num_rows)
+    sweep, order, count = Nesting(_BUCKET_ROWS), Order(folder), sum(parts.values())
+    with progress.task("Nesting spans", 2 * count) as advance:
+        order.read(parts, ("track_id", "start_ns", "duration_ns"), _events, advance)
+        for amount in order.feed(sweep):
+            advance(amount)
             if sweep.held_bytes > _HELD_BYTES:
                 for number, results in sweep.take_buckets():
                     with (folder / f"bucket-{number}").open("ab") as spilled:
@@ -47,3 +42,7 @@ def derive(spans: str, count: int, first_id: int, folder: Path) -> None:
 
     with ThreadPoolExecutor(limits.thread_count()) as pool:
         list(pool.map(write_bucket, range(max(1, -(-count // _BUCKET_ROWS)))))
+
+
+def _events(rows: pa.RecordBatch, first_row: int) -> pa.Buffer:
+    return events_of(rows["track_id"], rows["start_ns"], rows["duration_ns"], first_row)

@@ -1,13 +1,16 @@
-"""Write the files that a manifest names."""
+"""Write and read the files that a manifest names."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spanloom.model._columns import counting
+from spanloom.model.errors import TraceError
 from spanloom.model.schema import SCHEMAS
 from spanloom.store import folders
 from spanloom.store.manifest import METADATA_NAME, Part
@@ -52,3 +55,25 @@ def write_part(path: Path, table: pa.Table) -> Part:
     )
     folders.sync(path)
     return Part(file=path.name, rows=table.num_rows, bytes=path.stat().st_size)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn what goes wrong with a part's content into one line about it."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, TypeError, KeyError) as error:
+        raise TraceError(f"{path}: cannot be read ({' '.join(str(error).split())})") from error
+
+
+def read_rows(table: str, paths: Iterable[Path]) -> list[dict[str, Any]]:
+    """For the small tables."""
+    rows = []
+    for path in paths:
+        with reading(path), pq.ParquetFile(path) as file:
+            if file.schema_arrow.names != SCHEMAS[table].names:
+                raise ValueError("it has other columns")
+            rows += file.read(use_threads=False).to_pylist()
+    return rows

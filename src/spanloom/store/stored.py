@@ -37,7 +37,7 @@ class StoredTrace:
         self.folder = folder.absolute()
         self.name = name
         self.manifest = manifest.read(folder)
-        self._first_id = self.manifest["sources"][0].get("first_span_id", 0)
+        self.first_span_id = self.manifest["sources"][0].get("first_span_id", 0)
         self._derived: dict[object, cache.Entry] = {}
         self._lock = threading.RLock()
         self._database: duckdb.DuckDBPyConnection | None = None
@@ -59,20 +59,23 @@ class StoredTrace:
             raise TraceError(f"{path}: is damaged") from error
 
     def row_count(self, table: str) -> int:
-        return sum(part["rows"] for part in manifest.parts(self.manifest, table))
+        return sum(self.parts(table).values())
+
+    def parts(self, table: str) -> dict[Path, int]:
+        """A table's files in order, each with its number of rows."""
+        listed = manifest.parts(self.manifest, table)
+        return {self.folder / part["file"]: part["rows"] for part in listed}
 
     def stored(self, table: str) -> str:
         """SQL for a table as it is stored."""
-        files = (self.folder / part["file"] for part in manifest.parts(self.manifest, table))
-        return engine.read_parquet(files)
+        return engine.read_parquet(self.parts(table))
 
     def derived(self, kind: object, fill: Callable[[Path], None]) -> Path:
         """A folder in the cache that `fill` makes once for this trace."""
         with self._lock:
             if kind not in self._derived:
-                key = (self.manifest["id"], kind, _DERIVED_VERSION)
                 with engine.naming_errors(self.name, TraceError):
-                    self._derived[kind] = cache.Entry(key, fill)
+                    self._derived[kind] = cache.Entry(self._key(kind), fill)
             return self._derived[kind].path
 
     def nested_spans(self) -> str:
@@ -91,17 +94,26 @@ class StoredTrace:
             if self._database is None:
                 spill = Path(tempfile.mkdtemp(prefix="spanloom-spill-"))
                 self._cleanups.callback(shutil.rmtree, spill, ignore_errors=True)
-                self._database = self._cleanups.enter_context(engine.connect(spill, for_user=True))
+                self._database = self._cleanups.enter_context(self._connect(spill))
             cursor = self._database.cursor()
         with engine.naming_errors(self.name, QueryError), cursor:
-            if not (statements := cursor.extract_statements(text)):
+            if not (statements := self._statements(cursor, text)):
                 raise QueryError(f"{self.name}: the query is empty")
             cursor.execute("SET enable_progress_bar = false;" + self._views())
             for statement in statements[:-1]:
-                self._provide(cursor, statement.query)
-                engine.interruptibly(cursor, partial(cursor.execute, statement.query))
-            self._provide(cursor, statements[-1].query)
-            yield cursor, statements[-1].query
+                self._provide(cursor, statement)
+                engine.interruptibly(cursor, partial(cursor.execute, statement))
+            self._provide(cursor, statements[-1])
+            yield cursor, statements[-1]
+
+    def _key(self, kind: object) -> object:
+        return self.manifest["id"], kind, _DERIVED_VERSION
+
+    def _connect(self, spill: Path) -> "duckdb.DuckDBPyConnection":
+        return engine.connect(spill, for_user=True)
+
+    def _statements(self, cursor: "duckdb.DuckDBPyConnection", text: str) -> list[str]:
+        return [statement.query for statement in cursor.extract_statements(text)]
 
     def _views(self) -> str:
         failing = f"error('{_NESTING}')"
@@ -129,7 +141,7 @@ class StoredTrace:
             words = re.findall(r"\w+", statement.lower())
             needs_nesting, needs_flows = "spans" in words, "flows" in words
         if needs_nesting:
-            parent = f"parent_id + {self._first_id} AS parent_id"
+            parent = f"parent_id + {self.first_span_id} AS parent_id"
             view = f"{_SPANS}, depth, {parent}, self_ns FROM {self.nested_spans()}"
             cursor.execute(f"CREATE OR REPLACE TEMP VIEW spans AS {view}")
         if needs_flows:
@@ -140,7 +152,7 @@ class StoredTrace:
         def fill(folder: Path) -> None:
             from spanloom.store import nesting
 
-            nesting.derive(self.stored("spans"), self.row_count("spans"), self._first_id, folder)
+            nesting.derive(self.parts("spans"), folder)
 
         return self.derived("nesting", fill)
 

@@ -1,0 +1,51 @@
+"""The command `view`."""
+
+import gc
+import signal
+import threading
+
+import click
+
+from spanloom.cli.options import trace_argument
+
+_EARLY_S = 0.3  # bad input has failed by then, and a large trace still has far to go
+
+
+@click.command()
+@trace_argument
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="Default: any free one.")
+@click.option("--no-browser", is_flag=True, help="Only print the address.")
+def view(trace: str, port: int, no_browser: bool) -> None:
+    """Show the timeline in a browser, until Ctrl-C.
+
+    The address goes to standard output. A trace that is being recorded is followed as it grows.
+    """
+    from spanloom.api.trace import snapshot_for_viewer
+    from spanloom.cli.progress import show_progress
+    from spanloom.cli.text import tell
+    from spanloom.viewer.viewer import Viewer
+
+    unannounced = threading.Lock()
+
+    def announce() -> None:
+        if unannounced.acquire(blocking=False):
+            click.echo(viewer.url)
+            if not no_browser and not viewer.open_browser():
+                tunnel = f"ssh -L {viewer.port}:127.0.0.1:{viewer.port} THIS_HOST"
+                tell(f"no screen here; from another machine, run `{tunnel}` and open that address")
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    show_progress()
+    with Viewer(port) as viewer:
+        early = threading.Timer(_EARLY_S, announce)
+        early.start()
+        try:
+            viewer.load(lambda: snapshot_for_viewer(trace))
+        finally:
+            early.cancel()
+        announce()
+        gc.freeze()
+        gc.enable()  # this command lasts
+        viewer.wait()

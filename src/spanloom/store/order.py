@@ -1,0 +1,92 @@
+"""A table's events by track and time, in bounded memory."""
+
+import mmap
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from spanloom.model import limits
+from spanloom.model.progress import Advance
+from spanloom.store._order import Merger, Sink, sort
+from spanloom.store.parts import reading
+
+ToEvents = Callable[[pa.RecordBatch, int], pa.Buffer]
+
+_HELD_BYTES = 128 << 20
+_RUN_ROWS = 1 << 20
+_STEP_ROWS = 1 << 18
+_LABELS = ("name", "unit")
+
+
+class Order:
+    """Sorted runs of events, of which all but the first go to a nameless file in `scratch`."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._held: list[pa.Buffer] = []
+        self._held_bytes = 0
+        self._spill: BinaryIO | None = None
+        self._spilled_sizes: list[int] = []
+
+    def read(
+        self, parts: dict[Path, int], columns: Sequence[str], to_events: ToEvents, advance: Advance
+    ) -> None:
+        """`parts` has each file's row count. `to_events` also gets its first row's number."""
+        threads, first_row = limits.thread_count(), 0
+        waiting: deque[tuple[Future[list[pa.Buffer]], int]] = deque()
+        with ThreadPoolExecutor(threads, "spanloom-sort") as pool:
+            for number, (path, count) in enumerate(parts.items(), 1):
+                work = pool.submit(_sorted_runs, path, count, columns, to_events, first_row)
+                waiting.append((work, count))
+                first_row += count
+                while len(waiting) > (threads if number < len(parts) else 0):
+                    work, count = waiting.popleft()
+                    for run in work.result():
+                        self._keep(run)
+                    advance(count)
+
+    def feed(self, sink: Sink) -> Iterator[int]:
+        """Give `sink` every event, once. Stops now and then to say how many more it has had."""
+        merger, runs, mapped = Merger(), self._held, None
+        self._held = []
+        if self._spill:
+            with self._spill as file:
+                file.flush()
+                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            spilled = pa.BufferReader(pa.py_buffer(mapped))
+            runs += map(spilled.read_buffer, self._spilled_sizes)
+        for run in runs:
+            merger.add_run(run)
+        while count := merger.feed(sink, _STEP_ROWS):
+            if mapped:
+                mapped.madvise(mmap.MADV_DONTNEED)  # or what was read counts as our memory
+            yield count
+
+    def _keep(self, run: pa.Buffer) -> None:
+        self._held_bytes += run.size
+        if self._held_bytes <= _HELD_BYTES:
+            self._held.append(run)
+        else:
+            self._spill = self._spill or TemporaryFile(dir=self._scratch)  # noqa: SIM115
+            self._spill.write(run)
+            self._spilled_sizes.append(run.size)
+
+
+def _sorted_runs(
+    path: Path, count: int, columns: Sequence[str], to_events: ToEvents, first_row: int
+) -> list[pa.Buffer]:
+    runs, labels = [], [name for name in columns if name in _LABELS]
+    with reading(path), pq.ParquetFile(path, read_dictionary=labels, pre_buffer=False) as file:
+        if file.metadata.num_rows != count:
+            raise ValueError("the manifest gives another number of rows")
+        for rows in file.iter_batches(_RUN_ROWS, columns=columns, use_threads=False):
+            runs.append(to_events(rows, first_row))
+            sort(runs[-1])
+            first_row += rows.num_rows
+    return runs

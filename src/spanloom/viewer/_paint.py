@@ -1,0 +1,281 @@
+"""What each pixel of a row shows, exactly, at a cost that follows the pixels and not the events.
+
+Pixel `p` is the time from `start + p * duration / width` to where the next begins. A span holds
+its start and not its end; one of no length holds its start. A pixel shows the longest that it
+holds any of.
+
+Trees are read a level at a time. Every node's longest span is painted first, and then a node is
+opened only if one of its pixels still shows something shorter.
+"""
+
+import cython
+import pyarrow as pa
+from cython.cimports.libc.math import NAN, fmax, fmin, isfinite, isnan
+from cython.cimports.libc.stdint import int32_t, int64_t, uint8_t, uint64_t
+from cython.cimports.libc.string import memset
+from cython.cimports.spanloom.model._columns import Memory, address_of
+from cython.cimports.spanloom.store._order import NAME_MASK, ROW_SHIFT, UNFINISHED, Event, end_of
+from cython.cimports.spanloom.viewer._lanes import (
+    FAN,
+    Lanes,
+    Longest,
+    Node,
+    Piece,
+    Tree,
+    Values,
+    lay_out,
+    value_of,
+)
+
+Numbers = cython.typedef(cython.pointer[int64_t])
+
+# A pixel's byte is 0, or a colour with these flags.
+EDGE = cython.declare(uint8_t, 64)
+DIMMED = cython.declare(uint8_t, 128)
+EDGE_PIXELS = cython.declare(cython.int, 3)
+
+
+@cython.final
+@cython.cclass
+class Painter:
+    """`start + duration` must be a time, and both sizes at least 1."""
+
+    start: int64_t
+    end: int64_t
+    width: cython.int
+    scale: cython.double
+    held: list
+    floors: Numbers  # the time at each pixel's left edge, rounded down
+    ceilings: Numbers  # and up
+    best: cython.pointer[Longest]
+    values: cython.pointer[Values]
+    carried: cython.double
+    opened: Memory
+    to_open: Memory
+
+    def __init__(self, start: int64_t, duration: uint64_t, width: cython.int) -> None:
+        self.start, self.end, self.width = start, start + duration, width
+        self.scale = width / cython.cast(cython.double, duration)
+        self.held, self.opened, self.to_open = [], Memory(), Memory()
+        self.floors = cython.cast(Numbers, self.for_each_pixel(8))
+        self.ceilings = cython.cast(Numbers, self.for_each_pixel(8))
+        self.best = cython.cast(cython.pointer[Longest], self.for_each_pixel(24))
+        self.values = cython.cast(cython.pointer[Values], self.for_each_pixel(24))
+        pixel: cython.int
+        for pixel in range(width + 1):
+            part: uint64_t = pixel * (duration % width)
+            self.floors[pixel] = start + pixel * (duration // width) + part // width
+            self.ceilings[pixel] = self.floors[pixel] + (part % width != 0)
+        self.clear()
+
+    @cython.cfunc
+    def for_each_pixel(self, size: cython.Py_ssize_t) -> cython.p_void:
+        memory = Memory()
+        self.held.append(memory)
+        return memory.extend(size * (self.width + 1))
+
+    def clear(self) -> None:
+        memset(self.best, 0xFF, self.width * cython.sizeof(Longest))
+
+    def add(self, lanes: Lanes, group: int64_t, depth: int64_t) -> None:
+        """Paint a lane of spans or marks over what is there."""
+        piece: cython.pointer[Piece] = lanes.find(group, depth)
+        end: cython.pointer[Piece] = lanes.find(group, depth + 1)
+        tree = cython.declare(Tree)
+        with cython.nogil:
+            while piece < end and piece.first < self.end:
+                if piece.end >= self.start:
+                    lay_out(cython.address(tree), lanes.data + piece.offset, piece.count)
+                    self.paint_tree(cython.address(tree))
+                piece += 1
+
+    def shown_at(self, pixel: cython.int) -> tuple | None:
+        """The start and row of what a pixel shows."""
+        shown: Longest = self.best[pixel]
+        return (shown.start, shown.tag >> ROW_SHIFT) if shown.duration >= 0 else None
+
+    def pixels(
+        self, colours: pa.Array, matches: pa.Buffer | None, label_pixels: cython.int
+    ) -> tuple[bytearray, list]:
+        """The bytes, and the first pixel, end, name and flag of each wide or unfinished span.
+
+        With `matches`, a bit for each name, the others are dimmed.
+        """
+        colour = cython.cast(cython.pointer[int32_t], address_of(colours.buffers()[1]))
+        bits: cython.pointer[uint8_t] = cython.NULL
+        if matches is not None:
+            bits = cython.cast(cython.pointer[uint8_t], address_of(matches))
+        row, labels = bytearray(self.width), []
+        out: cython.p_uchar = row
+        end: cython.int = 0
+        while end < self.width:
+            first: cython.int = end
+            tag: int64_t = self.best[first].tag
+            while end < self.width and self.best[end].tag == tag:
+                end += 1
+            if self.best[first].duration < 0:
+                continue
+            name: int32_t = tag & NAME_MASK
+            is_dimmed: cython.bint = bits and not (bits[name >> 3] >> (name & 7)) & 1
+            memset(out + first, colour[name] | (DIMMED if is_dimmed else 0), end - first)
+            if end - first >= EDGE_PIXELS and first and out[first - 1]:
+                out[first] |= EDGE
+            if end - first >= label_pixels or tag & UNFINISHED:
+                labels.append((first, end, name, 1 if tag & UNFINISHED else 0))
+        return row, labels
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def pixel_of(self, time: int64_t) -> cython.int:
+        if time < self.start:
+            return 0
+        if time >= self.end:
+            return self.width - 1
+        guess: cython.double = cython.cast(uint64_t, time - self.start) * self.scale
+        pixel: cython.int = min(cython.cast(cython.int, guess), self.width - 1)
+        while self.ceilings[pixel] > time:
+            pixel -= 1
+        while self.ceilings[pixel + 1] <= time:
+            pixel += 1
+        return pixel
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def paint(self, start: int64_t, duration: int64_t, tag: int64_t) -> cython.void:
+        end: int64_t = end_of(start, duration)
+        if start >= self.end or (end <= self.start and start < self.start):
+            return
+        pixel: cython.int = self.pixel_of(start)
+        while True:
+            if duration > self.best[pixel].duration:
+                self.best[pixel] = Longest(start, duration, tag)
+            pixel += 1
+            if pixel == self.width or self.floors[pixel] >= end:
+                return
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def may_change(self, node: cython.pointer[Node]) -> cython.bint:
+        if node.first >= self.end or node.end < self.start:
+            return False
+        pixel: cython.int = self.pixel_of(node.first)
+        while pixel < self.width and self.floors[pixel] <= node.end:
+            if self.best[pixel].duration < node.summary.longest.duration:
+                return True
+            pixel += 1
+        return False
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def paint_tree(self, tree: cython.pointer[Tree]) -> cython.int:
+        self.opened.size = 0
+        cython.cast(Numbers, self.opened.extend(8))[0] = 0
+        level: cython.int
+        place: cython.Py_ssize_t
+        at: int64_t
+        for level in range(tree.top, -1, -1):
+            parents = cython.cast(Numbers, self.opened.data)
+            count: cython.Py_ssize_t = self.opened.size // 8
+            nodes: cython.pointer[Node] = tree.nodes[level]
+            for place in range(count):
+                first: int64_t = parents[place] * FAN
+                for at in range(first, min(first + FAN, tree.counts[level])):
+                    if level:
+                        span: cython.pointer[Longest] = cython.address(nodes[at].summary.longest)
+                        self.paint(span.start, span.duration, span.tag)
+                    else:
+                        event: cython.pointer[Event] = tree.events + at
+                        self.paint(event.start, event.duration, event.tag)
+            if not level:
+                break
+            children = cython.cast(Numbers, self.to_open.room(8 * FAN * count))
+            found: cython.Py_ssize_t = 0
+            for place in range(count):
+                first = parents[place] * FAN
+                for at in range(first, min(first + FAN, tree.counts[level])):
+                    children[found] = at
+                    found += self.may_change(nodes + at)
+            self.opened.size = 0
+            parents = cython.cast(Numbers, self.opened.extend(8 * found))
+            for place in range(found):
+                parents[place] = children[place]
+        return 0
+
+    def plot(
+        self, lanes: Lanes, group: int64_t, low: cython.double, high: cython.double
+    ) -> bytearray:
+        """Each pixel's least and greatest value, from 1 at `low` to 255 at `high`; 0 for none.
+
+        A value holds until the next sample.
+        """
+        pixel: cython.int
+        for pixel in range(self.width):
+            self.values[pixel] = Values(NAN, NAN, NAN)
+            self.best[pixel].duration = -1
+        self.carried = NAN
+        piece: cython.pointer[Piece] = lanes.find(group, 0)
+        end: cython.pointer[Piece] = lanes.find(group, 1)
+        tree = cython.declare(Tree)
+        with cython.nogil:
+            while piece < end and piece.first < self.end:
+                if piece + 1 == end or piece[1].first >= self.start:
+                    lay_out(cython.address(tree), lanes.data + piece.offset, piece.count)
+                    self.plot_node(cython.address(tree), tree.top, 0)
+                piece += 1
+        row = bytearray(2 * self.width)
+        out: cython.p_uchar = row
+        for pixel in range(self.width):
+            own: cython.pointer[Values] = self.values + pixel
+            has_samples: cython.bint = self.best[pixel].duration >= 0
+            if has_samples and self.best[pixel].start == self.floors[pixel]:
+                self.carried = NAN  # it ends on the pixel's edge
+            out[2 * pixel] = level_of(fmin(own.low, self.carried), low, high)
+            out[2 * pixel + 1] = level_of(fmax(own.high, self.carried), low, high)
+            if has_samples:
+                self.carried = own.last
+        return row
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def plot_node(self, tree: cython.pointer[Tree], level: cython.int, at: int64_t) -> cython.void:
+        values = cython.declare(Values)
+        if level:
+            node: cython.pointer[Node] = tree.nodes[level] + at
+            first, end, values = node.first, node.end, node.summary.values
+        else:
+            value: cython.double = value_of(tree.events + at)
+            value = value if isfinite(value) else NAN
+            first = end = tree.events[at].start
+            values = Values(value, value, value)
+        if first >= self.end:
+            return
+        if end < self.start:
+            self.carried = values.last
+            return
+        pixel: cython.int = self.pixel_of(first)
+        if first >= self.start and end < self.ceilings[pixel + 1]:
+            own: cython.pointer[Values] = self.values + pixel
+            own[0] = Values(fmin(own.low, values.low), fmax(own.high, values.high), values.last)
+            if self.best[pixel].duration < 0:
+                self.best[pixel] = Longest(first, 0, 0)
+            return
+        child: int64_t
+        for child in range(at * FAN, min((at + 1) * FAN, tree.counts[level - 1])):
+            self.plot_node(tree, level - 1, child)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def level_of(value: cython.double, low: cython.double, high: cython.double) -> uint8_t:
+    if isnan(value):
+        return 0
+    share: cython.double = (value / 2 - low / 2) / (high / 2 - low / 2)  # halves cannot overflow
+    return 1 + cython.cast(uint8_t, fmin(fmax(share, 0), 1) * 254 + 0.5)

@@ -1,0 +1,114 @@
+"""Time within an area, by name and by call path. Spans count only for their part inside it."""
+
+import cython
+import pyarrow as pa
+from cython.cimports.libc.stdint import INT64_MIN, int32_t, int64_t, uint8_t
+from cython.cimports.libc.string import memset
+from cython.cimports.spanloom.model._columns import Labels, Memory, Slice, address_of
+from cython.cimports.spanloom.store._nesting import Open, Sweep
+from cython.cimports.spanloom.store._order import NAME_MASK, Event, Merger, end_of
+from cython.cimports.spanloom.viewer._lanes import Lanes, Piece, count_before
+
+Total = cython.struct(count=int64_t, total_ns=int64_t, self_ns=int64_t)
+Totals = cython.typedef(cython.pointer[Total])
+
+
+@cython.final
+@cython.cclass
+class Area(Sweep):
+    """A path is its parent's number and a family of names. Past `most_paths`, none is added."""
+
+    families: pa.Array
+    family: cython.pointer[int32_t]
+    paths: Labels
+    by_name: Memory
+    by_path: Memory
+
+    def __init__(
+        self, from_ns: int64_t, to_ns: int64_t, families: pa.Array, most_paths: cython.Py_ssize_t
+    ) -> None:
+        Sweep.__init__(self)
+        self.track_mask, self.from_ns, self.to_ns = 0, from_ns, to_ns
+        self.families, self.paths = families, Labels(most_paths)
+        self.family = cython.cast(cython.pointer[int32_t], address_of(families.buffers()[1]))
+        self.by_name, self.by_path = zeroed(len(families)), zeroed(most_paths + 1)
+
+    def spans_of(self, lanes: Lanes, track: int64_t) -> Merger:
+        """Ends the track before. The result must be fed to this area."""
+        self.end_track()
+        merger = Merger(by_group=False)
+        piece: cython.pointer[Piece] = lanes.find(track, 0)
+        while piece < lanes.end and piece.group == track:
+            if piece.first < self.to_ns and piece.end >= self.from_ns:
+                events = cython.cast(cython.pointer[Event], lanes.data + piece.offset)
+                first = events + count_before(events, piece.count, self.from_ns, INT64_MIN)
+                before = first - 1 if first > events else first
+                if before < first and end_of(before.start, before.duration) > self.from_ns:
+                    first = before
+                merger.add(first, events + count_before(events, piece.count, self.to_ns, INT64_MIN))
+            piece += 1
+        return merger
+
+    def names(self) -> list[tuple[int, int, int, int]]:
+        """Each name's total time, self time, count and number."""
+        self.end_track()
+        totals = cython.cast(Totals, self.by_name.data)
+        return [
+            (totals[name].total_ns, totals[name].self_ns, totals[name].count, name)
+            for name in range(len(self.families))
+            if totals[name].count
+        ]
+
+    def call_paths(self) -> tuple[list[tuple[int, int, int, int, int]], bool]:
+        """Each path's total time, self time, count, parent and name; and whether that is all."""
+        self.end_track()
+        totals = cython.cast(Totals, self.by_path.data)
+        keys = cython.cast(cython.pointer[int32_t], self.paths.text.content.data)
+        paths = [
+            (
+                totals[at].total_ns,
+                totals[at].self_ns,
+                totals[at].count,
+                keys[2 * at],
+                keys[2 * at + 1],
+            )
+            for at in range(self.paths.count)
+        ]
+        return paths, not totals[self.paths.most].count
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def opened(self, span: cython.pointer[Open], parent: cython.pointer[Open]) -> cython.int:
+        key = cython.declare(int32_t[2])
+        key[0], key[1] = parent.note if parent else -1, self.family[span.tag & NAME_MASK]
+        span.note = self.paths.index(Slice(cython.cast(cython.pointer[uint8_t], key), 8))
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def closed(self, span: cython.pointer[Open]) -> cython.int:
+        inside: int64_t = min(span.end, self.to_ns) - max(span.start, self.from_ns)
+        charge(
+            cython.cast(Totals, self.by_name.data) + (span.tag & NAME_MASK), inside, span.self_ns
+        )
+        charge(cython.cast(Totals, self.by_path.data) + span.note, inside, span.self_ns)
+        return 0
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def charge(total: Totals, total_ns: int64_t, self_ns: int64_t) -> cython.void:
+    total.count += 1
+    total.total_ns = end_of(total.total_ns, total_ns)
+    total.self_ns = end_of(total.self_ns, self_ns)
+
+
+@cython.cfunc
+def zeroed(count: cython.Py_ssize_t) -> Memory:
+    memory = Memory()
+    memset(memory.extend(count * cython.sizeof(Total)), 0, count * cython.sizeof(Total))
+    return memory

@@ -1,0 +1,170 @@
+"""Write a trace's index: lanes of spans, marks and samples, their names, and an outline."""
+
+import json
+import math
+import re
+from collections import defaultdict
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from spanloom.model import progress
+from spanloom.model.notices import notice_totals
+from spanloom.store import folders
+from spanloom.store._order import bounds_of, events_of
+from spanloom.store.extent import extent_of
+from spanloom.store.order import Order
+from spanloom.store.parts import read_rows
+from spanloom.store.stored import StoredTrace
+from spanloom.viewer._names import Names
+from spanloom.viewer._pieces import InstantSink, SpanSink, Writer
+
+_COLUMNS = {
+    "spans": ("track_id", "name", "start_ns", "duration_ns"),
+    "marks": ("track_id", "name", "time_ns"),
+    "samples": ("track_id", "name", "unit", "time_ns", "value"),
+}
+_PIECE_ROWS = 1 << 16
+_MOST_NAMES = 1 << 22
+_ACTIVITY_BUCKETS = 1024
+_MOST_GAPS = 10_000
+
+Row = dict[str, Any]
+
+
+def build(trace: StoredTrace, folder: Path) -> None:
+    names, bounds = Names(_MOST_NAMES), list[tuple[int | None, int | None, int | None]]()
+
+    def to_events(rows: pa.RecordBatch, first_row: int) -> pa.Buffer:
+        columns = dict(zip(rows.schema.names, rows.columns, strict=True))
+        starts = columns["start_ns" if "start_ns" in columns else "time_ns"]
+        run = events_of(columns["track_id"], starts, columns.get("duration_ns"), first_row)
+        bounds.append(bounds_of(run))
+        if "value" in columns:
+            names.make_samples(run, columns["name"], columns["unit"], columns["value"])
+        else:
+            names.name_events(run, columns["name"])
+        return run
+
+    tracks = read_rows("tracks", trace.parts("tracks"))
+    with (
+        progress.task("Indexing", 2 * sum(map(trace.row_count, _COLUMNS))) as advance,
+        ExitStack() as files,
+        ThreadPoolExecutor(1, "spanloom-sync") as syncer,
+    ):
+        orders = {table: Order(folder) for table in _COLUMNS}
+        for table, order in orders.items():
+            order.read(trace.parts(table), _COLUMNS[table], to_events, advance)
+        extent = _extent(trace, bounds)
+        devices = {track["track_id"] for track in tracks if track["kind"] == "device"}
+        writers, activity = {}, []
+        for table, order in orders.items():
+            file = files.enter_context((folder / table).open("wb"))
+            writers[table] = writer = Writer(file, table == "samples", _PIECE_ROWS)
+            sink = (
+                SpanSink(writer, devices, extent["start"], extent["end"], _ACTIVITY_BUCKETS)
+                if table == "spans"
+                else InstantSink(writer)
+            )
+            syncing: Future[None] | None = None
+            for amount in order.feed(sink):
+                advance(amount)
+                if not syncing or syncing.done():  # so that little is left for the end
+                    syncing = syncer.submit(folders.sync, folder / table)
+            activity += sink.finish() or []
+            (folder / f"{table}.pieces").write_bytes(writer.table())
+    outline = {
+        **{name: str(time_ns) for name, time_ns in extent.items()},
+        "activity": activity,
+        "tracks": _described(tracks, writers, names),
+        **_notices(read_rows("notices", trace.parts("notices"))),
+    }
+    (folder / "outline.json").write_text(json.dumps(outline, separators=(",", ":")))
+    named = pa.record_batch(names.finish(), ["name", "colour", "family"])
+    with pa.ipc.new_stream(str(folder / "names"), named.schema) as stream:
+        stream.write_batch(named)
+    for path in folder.iterdir():
+        folders.sync(path)
+
+
+def _extent(
+    trace: StoredTrace, bounds: list[tuple[int | None, int | None, int | None]]
+) -> dict[str, int]:
+    """The viewer opens on `start` to `end`. Stray events may lie earlier, back to `first`."""
+    starts, ends, zero_ends = (
+        [time for each in bounds if (time := each[field]) is not None] for field in range(3)
+    )
+    found = min(starts, default=None), max(ends, default=None), max(zero_ends, default=None)
+    start, end = extent_of(*found, trace.manifest.get("job")) or (0, 0)
+    first, end = min(start, *starts, 0 if zero_ends else start), max(start, end, *ends, *zero_ends)
+    return {"first": first, "start": start, "end": end}
+
+
+def _described(tracks: list[Row], writers: dict[str, Writer], names: Names) -> list[Row]:
+    """The tracks that hold something, in the order to show them."""
+    counters: dict[int, list[Row]] = defaultdict(list)
+    for group, (_, _, low, high) in writers["samples"].groups.items():
+        track_id, name, unit = names.series(group)
+        low, high = (0, 0) if math.isnan(low) else (min(low, 0), max(high, 0))
+        counter = {"series": str(group), "name": name, "unit": unit, "low": low, "high": high}
+        counters[track_id].append(counter)
+    has_more = writers["spans"].groups.keys() | counters.keys()
+    busy = {track["pid"] for track in tracks if track["track_id"] in has_more}
+    described = []
+    for track in sorted(tracks, key=lambda track: _place(track, track["pid"] in busy)):
+        track_id = track["track_id"]
+        spans, depths, _, _ = writers["spans"].groups.get(track_id, (0, 0, 0, 0))
+        marks = writers["marks"].groups.get(track_id, (0,))[0]
+        if spans or marks or track_id in counters:
+            shown = ("host", "rank", "process", "thread", "pid", "tid", "kind", "labels")
+            own = sorted(counters[track_id], key=lambda counter: _natural(counter["name"]))
+            described.append(
+                {key: track[key] for key in shown}
+                | {
+                    "id": track_id,
+                    "spans": spans,
+                    "depths": depths,
+                    "marks": marks,
+                    "counters": own,
+                }
+            )
+    return described
+
+
+def _place(track: Row, has_more_than_marks: bool) -> tuple[object, ...]:
+    """A producer's own order wins. Without one, devices follow the hosts that drive them."""
+    return (
+        _natural(track["host"] or ""),
+        track["rank"] or 0,
+        not has_more_than_marks,
+        track["process_order"] or 0,
+        track["kind"] == "device",
+        _natural(track["pid"]),
+        (track["tid"] != "steps", track["kind"] == "counters", track["kind"] in ("task", "async")),
+        track["thread_order"] is None,
+        track["thread_order"] or 0,
+        _natural(track["tid"]),
+    )
+
+
+def _natural(text: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(24), text)
+
+
+def _notices(notices: list[Row]) -> dict[str, list[Row]]:
+    """Totals, and the stretches in which events were lost or not recorded."""
+    placed = [row for row in notices if row["start_ns"] is not None and row["end_ns"] is not None]
+    placed.sort(key=lambda row: row["start_ns"] - row["end_ns"])
+    gaps = [
+        {key: row[key] for key in ("kind", "count", "message")}
+        | {"track": row["track_id"], "start": str(row["start_ns"]), "end": str(row["end_ns"])}
+        for row in placed[:_MOST_GAPS]
+    ]
+    totals = [
+        {"kind": kind, "count": count, "message": message}
+        for kind, count, message in notice_totals(notices)
+    ]
+    return {"gaps": gaps, "notices": totals}

@@ -1,0 +1,89 @@
+// Opens the trace, and follows it while it grows.
+
+import "./timeline.js";
+import "./keys.js";
+import "./details.js";
+import "./area.js";
+import "./sql.js";
+import "./summary.js";
+import { restore } from "./address.js";
+import { ask, Superseded } from "./api.js";
+import { byId, tabs } from "./dom.js";
+import { counted } from "./format.js";
+import { on, state, update } from "./state.js";
+import { loadSteps } from "./steps.js";
+import { endOf, isSame, setView, wholeView } from "./view.js";
+
+const PROGRESS_MS = 250;
+const showPage = tabs("pages", (page) => state.outline && update({ page }));
+
+/** @param {number} ms */
+function sleep(ms) {
+  return new Promise((resolve) => setTimeout(resolve, ms));
+}
+
+async function showProgress() {
+  for (await sleep(PROGRESS_MS); !byId("opening").hidden; await sleep(PROGRESS_MS)) {
+    const { label, done, total } = await ask("progress");
+    byId("task").textContent = label;
+    if (total) byId("progress").setAttribute("value", String(done / total));
+  }
+}
+
+function drawHeader() {
+  const { name, path, notices, is_live } = state.outline;
+  document.title = `${name} · spanloom`;
+  Object.assign(byId("title"), { textContent: name, title: path });
+  byId("live").hidden = !is_live;
+  // While it is recorded, every span that is open is unfinished.
+  const told = notices.filter(
+    ({ kind }) => !is_live || !["still_recording", "unfinished_span"].includes(kind),
+  );
+  const title = told.map(({ kind, count, message }) => `${kind} (${count}): ${message}`).join("\n");
+  Object.assign(byId("notices"), {
+    hidden: !told.length,
+    textContent: counted(told.length, "notice"),
+    title,
+  });
+}
+
+/** A view of the whole stays whole, one at the end stays there, and any other stays put. */
+async function followRecording() {
+  while (state.outline.is_live) {
+    await new Promise(requestAnimationFrame); // which waits while the page is hidden
+    const outline = await ask("outline", { known: state.outline.generation });
+    const [before, view] = [wholeView(), state.view];
+    const wasAtEnd = endOf(view) >= BigInt(state.outline.end);
+    update({ outline });
+    if (isSame(view, before)) setView(wholeView(), true);
+    else
+      setView(
+        wasAtEnd ? { ...view, start: BigInt(outline.end) - (view.duration * 49n) / 50n } : view,
+      );
+    loadSteps();
+  }
+}
+
+addEventListener("unhandledrejection", (event) => {
+  if (event.reason instanceof Superseded) event.preventDefault();
+  else Object.assign(byId("trouble"), { hidden: false, textContent: event.reason.message });
+});
+byId("trouble").onclick = () => Object.assign(byId("trouble"), { hidden: true });
+byId("notices").onclick = () => update({ page: "summary" });
+on(["outline"], drawHeader);
+on(["page"], () => showPage(state.page));
+
+async function open() {
+  showProgress();
+  const outline = await ask("outline", { known: 0 }).finally(() => {
+    byId("opening").hidden = true;
+  });
+  showPage(state.page);
+  update({ outline });
+  byId("scroller").focus({ preventScroll: true });
+  addEventListener("painted", loadSteps, { once: true });
+  await restore();
+  await followRecording();
+}
+
+open();

@@ -1,0 +1,128 @@
+"""What the page can ask, and the scene that answers: the latest, if the trace is still growing."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from spanloom.model import progress
+from spanloom.model.errors import SpanloomError, TraceError
+from spanloom.viewer.asked import Asked
+
+if TYPE_CHECKING:
+    from spanloom.viewer.scene import Scene, Snapshot
+    from spanloom.viewer.sql_box import SqlBox
+
+# Each is a function of a scene and a request, in a module that loads when it is first asked for.
+_QUESTIONS = {
+    "frame": "frames",
+    "pick": "frames",
+    "sample": "frames",
+    "details": "details",
+    "flows": "details",
+    "search": "search",
+    "count": "search",
+    "totals": "area",
+    "steps": "report",
+    "summary": "report",
+}
+_LEAST_REST_S = 0.25
+_REST_PER_WORK = 2  # the recorded program needs the machine more than we do
+
+
+class Session:
+    def __init__(self) -> None:
+        self._scene: Scene | None = None
+        self._generation = 0
+        self._is_settled = threading.Event()
+        self._following = threading.Lock()
+        self._next_s = 0.0
+        self._task: dict[str, Any] = {"label": "Opening", "done": 0, "total": None}
+        self._sql_box: SqlBox | None = None
+        self._failure = "the viewer is closed"
+
+    def load(self, snapshot: Callable[[], "Snapshot"]) -> None:
+        """Requests wait until this has ended."""
+        shown = progress.display.get()
+
+        @contextmanager
+        def display(label: str, total: int | None) -> Iterator[progress.Advance]:
+            task = self._task = {"label": label, "done": 0, "total": total}
+            with shown(label, total) as advance_shown:
+
+                def advance(amount: int) -> None:
+                    task["done"] += amount
+                    advance_shown(amount)
+
+                yield advance
+
+        earlier = progress.display.set(display)
+        try:
+            self._show(snapshot)
+            from spanloom.viewer.sql_box import SqlBox
+
+            self._sql_box = SqlBox()
+        except SpanloomError as error:
+            self._failure = str(error)
+            raise
+        finally:
+            progress.display.reset(earlier)
+            self._is_settled.set()
+
+    def close(self) -> None:
+        with self._following:
+            scene, self._scene = self._scene, None
+        self._is_settled.set()
+        if scene:
+            scene.stop_all()
+            scene.close()
+        if self._sql_box:
+            self._sql_box.close()
+
+    def answer(self, question: str, asked: Asked) -> object:
+        """Raises `ValueError` for a request that the page would not make."""
+        if question == "progress":
+            return self._task
+        self._is_settled.wait()
+        if question == "outline":
+            return self._outline(asked.number("known"))
+        scene = self._current()
+        if question == "sql" and self._sql_box:
+            return self._sql_box.run(scene, asked)
+        if question not in _QUESTIONS:
+            raise ValueError("there is no such request")
+        module = import_module(f"spanloom.viewer.{_QUESTIONS[question]}")
+        return getattr(module, question)(scene, asked)
+
+    def _current(self) -> "Scene":
+        if not (scene := self._scene):
+            raise TraceError(self._failure)
+        return scene
+
+    def _outline(self, known: int) -> dict[str, Any]:
+        """A growing trace is read again only when a page asks, so unseen it costs nothing."""
+        if known == self._generation and self._current().snapshot.reopen:
+            time.sleep(max(0, self._next_s - time.monotonic()))
+            with self._following:
+                if known == self._generation and (reopen := self._current().snapshot.reopen):
+                    self._show(reopen)
+        generation, scene = self._generation, self._current()
+        return scene.index.outline | {
+            "name": os.path.basename(os.path.abspath(scene.trace.name)),
+            "path": scene.trace.name,
+            "generation": generation,
+            "is_live": bool(scene.snapshot.reopen),
+        }
+
+    def _show(self, snapshot: Callable[[], "Snapshot"]) -> None:
+        opened = snapshot()
+        from spanloom.viewer.scene import Scene
+
+        began_s = time.monotonic()
+        self._scene = Scene(opened)
+        self._generation += 1
+        ended_s = time.monotonic()
+        self._next_s = ended_s + max(_LEAST_REST_S, _REST_PER_WORK * (ended_s - began_s))

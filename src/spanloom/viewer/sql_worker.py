@@ -1,0 +1,74 @@
+"""Answer one query from the SQL box, in a process of its own.
+
+DuckDB cannot interrupt every step, and does not count all its memory. A process can be ended.
+"""
+
+import json
+import os
+import resource
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from spanloom.model.errors import SpanloomError
+from spanloom.model.lean import block_heavy_imports
+from spanloom.store.confined import ConfinedTrace
+
+_MOST_ROWS, _MOST_CHARACTERS = 1000, 2000
+_PROCESS_BYTES = 2 << 30
+
+
+class _TimedTrace(ConfinedTrace):
+    def derived(self, kind: object, fill: Callable[[Path], None]) -> Path:
+        """Work that is ours, and done once, is not charged to the query."""
+        left_s, _ = signal.setitimer(signal.ITIMER_REAL, 0)
+        try:
+            return super().derived(kind, fill)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, left_s)
+
+
+def _answer(trace: ConfinedTrace, query: str) -> dict[str, Any]:
+    with trace.query(query) as (cursor, statement):
+        result = cursor.sql(statement)
+        cells = ", ".join(
+            f"left(#{place}::VARCHAR, {_MOST_CHARACTERS})"
+            for place in range(1, len(result.columns) + 1)
+        )
+        rows = result.limit(_MOST_ROWS + 1).project(cells).fetchall()
+        kinds = [str(kind) for kind in result.types]
+        return {
+            "columns": result.columns,
+            "are_numbers": [kind.endswith(("INT", "INTEGER", "DOUBLE", "FLOAT")) for kind in kinds],
+            "rows": rows[:_MOST_ROWS],
+            "is_cut": len(rows) > _MOST_ROWS,
+        }
+
+
+def main() -> None:
+    block_heavy_imports()
+    import duckdb  # noqa: F401 (loaded while there is no query yet)
+
+    if not (line := sys.stdin.readline()):
+        return
+    asked = json.loads(line)
+    if resource.getrlimit(resource.RLIMIT_DATA)[1] == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_DATA, (_PROCESS_BYTES, resource.RLIM_INFINITY))
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_REAL, asked["seconds"])
+    try:
+        trace = _TimedTrace(Path(asked["folder"]), asked["name"])
+        try:
+            answer = _answer(trace, asked["query"])
+        finally:
+            trace.close(discard_derived=asked["is_temporary"])
+    except SpanloomError as error:
+        answer = {"error": str(error)}
+    print(json.dumps(answer), flush=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""`Viewer`: a running server, and the ways to get its page in front of a user."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Self
+
+from spanloom.viewer.server import Server
+from spanloom.viewer.session import Session
+
+if TYPE_CHECKING:
+    from spanloom.viewer.scene import Snapshot
+
+
+class Viewer:
+    """Serves in the background until it is closed. A notebook shows it inline."""
+
+    def __init__(self, port: int = 0, height: int = 720) -> None:
+        self._session, self._height = Session(), int(height)
+        self._server = Server(port, self._session)
+        self._is_closed = threading.Event()
+        self.url = self._server.address(self._server.token)
+        self.port: int = self._server.server_address[1]
+        serve = self._server.serve_forever
+        threading.Thread(target=serve, args=[0.1], name="spanloom-view", daemon=True).start()
+
+    def __repr__(self) -> str:
+        return f"<spanloom.Viewer {self.url}>"
+
+    def _repr_html_(self) -> str:
+        style = f"width: 100%; height: {self._height}px; border: 0"
+        return f'<iframe src="{self.url}" title="spanloom" style="{style}"></iframe>'
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    @property
+    def is_closed(self) -> bool:
+        return self._is_closed.is_set()
+
+    def load(self, snapshot: Callable[[], "Snapshot"]) -> None:
+        self._session.load(snapshot)
+
+    def open_browser(self) -> bool:
+        """False if there is no screen, where a text browser would take over the terminal."""
+        if sys.platform == "linux" and not any(
+            os.environ.get(name) for name in ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")
+        ):
+            return False
+        import webbrowser
+
+        address = self._server.one_time_address()
+        threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+        return True
+
+    def wait(self) -> None:
+        """Until Ctrl-C, or until another thread closes it."""
+        with suppress(KeyboardInterrupt):
+            self._is_closed.wait()
+
+    def close(self) -> None:
+        if not self.is_closed:
+            self._is_closed.set()
+            self._server.shutdown()
+            self._server.server_close()
+            self._session.close()
