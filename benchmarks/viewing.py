@@ -22,9 +22,12 @@ SIZES = (100_000, 100_000_000)
 PAINTED = """window.painted = () => new Promise((done) =>
     addEventListener("painted", () => requestAnimationFrame(() => done()), {once: true}));
 window.firstPaint = painted();"""
-MOVE = """async (hash) => {
+# Through the function that the keys and the wheel call, since they cannot jump so far.
+MOVE = """async ([start, duration]) => {
+    const { setView } = await import("./view.js");
+    await new Promise((done) => setTimeout(done, 17 * Math.random()));
     const [began, shown] = [performance.now(), painted()];
-    location.hash = hash;
+    setView({start: BigInt(start), duration: BigInt(duration)});
     await shown;
     return performance.now() - began;
 }"""
@@ -178,7 +181,7 @@ def panning(seed, folder):
                 for _ in range(PANS):
                     length = round(math.exp(source.uniform(math.log(1e4), math.log(whole_ns))))
                     left = start_ns + source.randint(0, whole_ns - length)
-                    times.append(page.evaluate(MOVE, f"from={left}&to={left + length}"))
+                    times.append(page.evaluate(MOVE, [str(left), str(length)]))
                 memory = tab_mb(), peak_mb(server)
         cuts = statistics.quantiles(times, n=20)
         figures = (f"{each:,.0f}" for each in (cuts[9], cuts[18], max(times), *memory))

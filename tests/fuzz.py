@@ -1,4 +1,4 @@
-"""Fuzz the readers under AddressSanitizer and UBSan: `fuzz.py ROUNDS [SEED]`.
+"""Fuzz the readers and the index under AddressSanitizer and UBSan: `fuzz.py ROUNDS [SEED]`.
 
 It builds a sanitized copy of the package in build/sanitized, and runs itself again on that.
 Any input must give a refusal or valid rows, and the same rows wherever its blocks are cut.
@@ -11,6 +11,7 @@ import random
 import struct
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -117,6 +118,17 @@ def fuzz_ring(source):
             reader.release()
 
 
+def fuzz_index(seed):
+    from viewing import check_random_trace
+
+    from spanloom.viewer import building
+
+    building._PIECE_ROWS = random.Random(seed).choice([1, 33, 1 << 18])
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["SPANLOOM_CACHE_DIR"] = folder
+        check_random_trace(seed, Path(folder, "random.loom"))
+
+
 def fuzz(rounds, seed):
     import spanloom
 
@@ -126,6 +138,8 @@ def fuzz(rounds, seed):
         fuzz_scanner(source)
         fuzz_reader(source)
         fuzz_ring(source)
+    for _ in range(rounds // 100):
+        fuzz_index(source.getrandbits(32))
     print(f"fuzzed {rounds:,} files, {400 * rounds:,} events and {20 * rounds:,} rings")
 
 

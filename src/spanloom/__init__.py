@@ -5,7 +5,7 @@ Importing it loads only the probe. The rest loads on first use.
 
 from spanloom.probe._probe import counter, mark, pause, resume, span, step
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "QueryError",
     "SettingsError",

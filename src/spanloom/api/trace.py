@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from spanloom.viewer.scene import Snapshot
     from spanloom.viewer.viewer import Viewer
 
+_FOLLOWED_SPANS = 3_000_000
+
 
 class Trace:
     """A trace's six tables: `tracks`, `spans`, `marks`, `samples`, `flows` and `notices`."""
@@ -122,7 +124,8 @@ class Trace:
         self._viewers.add(viewer)
         try:
             # Through this method, the viewer keeps the trace alive.
-            viewer.load(partial(self._snapshot, self._forget_closed_viewers))
+            snapshot = self._snapshot(self._forget_closed_viewers)
+            viewer.load(partial(snapshot.reopen, False) if snapshot.reopen else lambda: snapshot)
         except BaseException:
             viewer.close()
             raise
@@ -150,13 +153,17 @@ def open(path: str | os.PathLike[str]) -> Trace:
 
     A recording that is still going on opens as it is at this moment.
     """
-    name, growing = os.fspath(path), None
+    return _open(os.fspath(path), None)
+
+
+def _open(name: str, newest_spans: int | None) -> Trace:
+    growing = None
     if folder := _stored_folder(name):
         if "recording" not in (stored := StoredTrace(folder, name)).manifest:
             return Trace(stored)
         from spanloom.api.unfinished import snapshot_of
 
-        entry, is_temporary = snapshot_of(folder)
+        entry, is_temporary = snapshot_of(folder, newest_spans)
         if entry is None:
             return Trace(StoredTrace(folder, name))
         growing = folder.absolute() if is_temporary else None
@@ -165,8 +172,9 @@ def open(path: str | os.PathLike[str]) -> Trace:
     return Trace(StoredTrace(entry.path, name), entry, is_temporary=is_temporary, growing=growing)
 
 
-def snapshot_for_viewer(path: str | os.PathLike[str]) -> "Snapshot":
-    trace = open(path)
+def snapshot_for_viewer(path: str | os.PathLike[str], is_whole: bool = False) -> "Snapshot":
+    """Following a recording costs the same however long it is, since only its end is read."""
+    trace = _open(os.fspath(path), None if is_whole else _FOLLOWED_SPANS)
     return trace._snapshot(trace.close)
 
 

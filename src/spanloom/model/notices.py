@@ -27,6 +27,7 @@ MESSAGES = {
     "shortened_event": "events were too large for the ring, so their name or arguments were cut",
     "dropped_event": "events found no room in the buffer and were dropped",
     "overwritten_event": "events were older than what the flight recorder keeps",
+    "left_out": "older events are left out while the viewer follows the recording",
     "buffer_wait": "times the program waited for room in its buffer; nothing was lost",
     "small_buffer": "processes got a smaller buffer, since shared memory is short",
     "no_shared_memory": "shared memory is full or missing",

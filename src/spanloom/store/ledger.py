@@ -19,14 +19,23 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from spanloom.model.notices import notice_row, notice_totals
 from spanloom.model.schema import EVENT_TABLES, SCHEMAS, Batch
 from spanloom.store import journal, manifest
-from spanloom.store.parts import part_name, read_rows, stored_rows, write_metadata, write_part
+from spanloom.store.parts import (
+    part_name,
+    part_number,
+    read_rows,
+    stored_rows,
+    write_metadata,
+    write_part,
+)
 
 Rows = dict[str, list[pa.RecordBatch]]
 ACTIVITY = ("spans", "marks")
+_START_COLUMN = 1 + SCHEMAS["spans"].get_field_index("start_ns")  # after `span_id`
 
 
 class Keep(NamedTuple):
@@ -119,12 +128,29 @@ class Ledger:
         ):
             oldest = stretches.pop(0)
             self.progress["overwritten_ns"] = oldest["end_ns"]
-            for table in EVENT_TABLES:
-                if parts[table] and parts[table][0]["file"] == part_name(table, oldest["segment"]):
-                    count = parts[table].pop(0)["rows"]
-                    self.progress["overwritten"] += count
-                    if table == "spans":
-                        self.source["first_span_id"] = self.source.get("first_span_id", 0) + count
+            self.progress["overwritten"] += self._drop_through(oldest["segment"])
+
+    def leave_out(self, span_count: int) -> None:
+        """Let go of the oldest parts, as long as `span_count` spans stay. For a copy only."""
+        parts, count, last = self.source["parts"]["spans"], 0, None
+        while sum(part["rows"] for part in parts[1:]) >= span_count:
+            last = self.folder.absolute() / parts[0]["file"]
+            count += self._drop_through(part_number(last.name))
+        if last:
+            starts = pq.read_metadata(last).row_group(0).column(_START_COLUMN).statistics
+            row = notice_row("left_out", count, start_ns=self._start_ns, end_ns=starts.max)
+            self.rows["notices"].append(Batch.of_rows("notices", [row]).rows)
+
+    def _drop_through(self, segment: int) -> int:
+        """Forget the events of `segment` and all before it, and count them."""
+        count = 0
+        for table in EVENT_TABLES:
+            parts = self.source["parts"][table]
+            while parts and part_number(parts[0]["file"]) <= segment:
+                count += (rows := parts.pop(0)["rows"])
+                if table == "spans":
+                    self.source["first_span_id"] = self.source.get("first_span_id", 0) + rows
+        return count
 
     def copy_to(self, folder: Path) -> None:
         """Carry on in another folder, and leave the trace alone."""

@@ -22,6 +22,10 @@ def part_name(table: str, number: int) -> str:
     return f"{table}-0-{number:06}.parquet"
 
 
+def part_number(name: str) -> int:
+    return int(name.removesuffix(".parquet").rpartition("-")[2])
+
+
 def stored_rows(table: str, batches: list[pa.RecordBatch], first_span_id: int) -> pa.Table:
     rows = pa.Table.from_batches(batches, SCHEMAS[table])
     if table != "spans":

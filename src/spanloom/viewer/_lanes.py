@@ -1,8 +1,8 @@
 """The index's layout, and lookups in it.
 
 A lane is one row of the timeline: a track's spans of one depth, its marks, or one counter. Its
-events are in order and never overlap. They are stored in pieces, each an array of events followed
-by the levels of a tree over them. A table of pieces, sorted by lane and time, says where.
+events are in order and never overlap. They are stored in pieces, each an array of events in one
+file and the levels of a tree over them in another. A table sorted by lane and time says where.
 
 | in a lane | `group` | `duration` | `tag` |
 |---|---|---|---|
@@ -15,23 +15,22 @@ import cython
 import pyarrow as pa
 from cython.cimports.libc.stdint import INT64_MAX, INT64_MIN, int64_t
 from cython.cimports.libc.string import memcpy
+from cython.cimports.posix.unistd import pread
 from cython.cimports.spanloom.model._columns import address_of
 from cython.cimports.spanloom.store._order import NAME_MASK, ROW_SHIFT, UNFINISHED, Event
-from cython.cimports.spanloom.viewer._lanes import FAN, Node, Piece, Tree
+from cython.cimports.spanloom.viewer._lanes import BLOCK, FAN, Node, Piece, Tree
 
 Events = cython.typedef(cython.pointer[Event])
 
 
-def lay_out(tree: cython.pointer[Tree], base: cython.p_char, count: int64_t) -> cython.void:
-    """Where the levels of a piece of `count` events lie. The top level is one node."""
-    tree.events, tree.counts[0] = cython.cast(Events, base), count
-    tree.size, tree.top = count * cython.sizeof(Event), 0
+def lay_out(tree: cython.pointer[Tree], nodes: cython.pointer[Node], count: int64_t) -> cython.void:
+    """Where the levels over `count` events lie. The top level is one node."""
+    tree.counts[0], tree.size, tree.top = count, 0, 0
     while count > 1 or not tree.top:
-        count = (count + FAN - 1) // FAN
+        count = (count + FAN - 1) // FAN if tree.top else (count + BLOCK - 1) // BLOCK
         tree.top += 1
-        tree.nodes[tree.top] = cython.cast(cython.pointer[Node], base + tree.size)
-        tree.counts[tree.top] = count
-        tree.size += count * cython.sizeof(Node)
+        tree.nodes[tree.top], tree.counts[tree.top] = nodes + tree.size, count
+        tree.size += count
 
 
 def value_of(sample: Events) -> cython.double:
@@ -53,12 +52,24 @@ def count_before(events: Events, count: int64_t, start: int64_t, tag: int64_t) -
 
 
 class Lanes:
-    def __init__(self, content: pa.Buffer, pieces: pa.Buffer) -> None:
-        self.held = content, pieces
-        self.data = cython.cast(cython.p_char, address_of(content))
+    def __init__(
+        self, file: object, events: pa.Buffer, nodes: pa.Buffer, pieces: pa.Buffer
+    ) -> None:
+        """`events` maps `file`."""
+        self.held, self.descriptor = (file, events, nodes, pieces), file.fileno()
+        self.events = cython.cast(Events, address_of(events))
+        self.nodes = cython.cast(cython.pointer[Node], address_of(nodes))
         self.pieces = cython.cast(cython.pointer[Piece], address_of(pieces))
         size: cython.Py_ssize_t = pieces.size
         self.end = self.pieces + size // cython.sizeof(Piece)
+
+    def read(self, first: int64_t, count: int64_t, target: Events) -> cython.int:
+        """For scattered events, a copy costs a tenth of what mapping their page does."""
+        size: cython.Py_ssize_t = count * cython.sizeof(Event)
+        if pread(self.descriptor, target, size, first * cython.sizeof(Event)) != size:
+            with cython.gil:
+                raise OSError("the index in the cache cannot be read")
+        return 0
 
     def find(self, group: int64_t, depth: int64_t) -> cython.pointer[Piece]:
         """The lane's first piece, or else that of the next lane."""
@@ -100,7 +111,7 @@ class Lanes:
         while piece + 1 < end and piece[1].first < start:
             piece += 1
         while piece < end:
-            events = cython.cast(Events, self.data + piece.offset)
+            events: Events = self.events + piece.event
             place: int64_t = count_before(events, piece.count, start, tag)
             if place:
                 found = events + place - 1

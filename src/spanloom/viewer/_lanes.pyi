@@ -1,9 +1,13 @@
+from io import FileIO
+
 import pyarrow as pa
 
 _Event = tuple[int, int, int, int, bool, int]
 
 class Lanes:
-    def __init__(self, content: pa.Buffer, pieces: pa.Buffer) -> None: ...
+    def __init__(
+        self, file: FileIO, events: pa.Buffer, nodes: pa.Buffer, pieces: pa.Buffer
+    ) -> None: ...
     def around(
         self, group: int, depth: int, start: int, row: int
     ) -> tuple[_Event | None, _Event | None]: ...

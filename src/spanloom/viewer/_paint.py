@@ -12,10 +12,11 @@ import cython
 import pyarrow as pa
 from cython.cimports.libc.math import NAN, fmax, fmin, isfinite, isnan
 from cython.cimports.libc.stdint import int32_t, int64_t, uint8_t, uint64_t
-from cython.cimports.libc.string import memset
+from cython.cimports.libc.string import memcpy, memset
 from cython.cimports.spanloom.model._columns import Memory, address_of
 from cython.cimports.spanloom.store._order import NAME_MASK, ROW_SHIFT, UNFINISHED, Event, end_of
 from cython.cimports.spanloom.viewer._lanes import (
+    BLOCK,
     FAN,
     Lanes,
     Longest,
@@ -33,6 +34,7 @@ Numbers = cython.typedef(cython.pointer[int64_t])
 EDGE = cython.declare(uint8_t, 64)
 DIMMED = cython.declare(uint8_t, 128)
 EDGE_PIXELS = cython.declare(cython.int, 3)
+READ_BLOCKS = cython.declare(cython.int, 64)
 
 
 @cython.final
@@ -52,15 +54,18 @@ class Painter:
     carried: cython.double
     opened: Memory
     to_open: Memory
+    events: cython.pointer[Event]
 
     def __init__(self, start: int64_t, duration: uint64_t, width: cython.int) -> None:
         self.start, self.end, self.width = start, start + duration, width
         self.scale = width / cython.cast(cython.double, duration)
         self.held, self.opened, self.to_open = [], Memory(), Memory()
-        self.floors = cython.cast(Numbers, self.for_each_pixel(8))
-        self.ceilings = cython.cast(Numbers, self.for_each_pixel(8))
-        self.best = cython.cast(cython.pointer[Longest], self.for_each_pixel(24))
-        self.values = cython.cast(cython.pointer[Values], self.for_each_pixel(24))
+        self.floors = cython.cast(Numbers, self.allocate(8 * (width + 1)))
+        self.ceilings = cython.cast(Numbers, self.allocate(8 * (width + 1)))
+        self.best = cython.cast(cython.pointer[Longest], self.allocate(24 * width))
+        self.values = cython.cast(cython.pointer[Values], self.allocate(24 * width))
+        room: cython.p_void = self.allocate(READ_BLOCKS * BLOCK * cython.sizeof(Event))
+        self.events = cython.cast(cython.pointer[Event], room)
         pixel: cython.int
         for pixel in range(width + 1):
             part: uint64_t = pixel * (duration % width)
@@ -69,10 +74,10 @@ class Painter:
         self.clear()
 
     @cython.cfunc
-    def for_each_pixel(self, size: cython.Py_ssize_t) -> cython.p_void:
+    def allocate(self, size: cython.Py_ssize_t) -> cython.p_void:
         memory = Memory()
         self.held.append(memory)
-        return memory.extend(size * (self.width + 1))
+        return memory.extend(size)
 
     def clear(self) -> None:
         memset(self.best, 0xFF, self.width * cython.sizeof(Longest))
@@ -85,8 +90,8 @@ class Painter:
         with cython.nogil:
             while piece < end and piece.first < self.end:
                 if piece.end >= self.start:
-                    lay_out(cython.address(tree), lanes.data + piece.offset, piece.count)
-                    self.paint_tree(cython.address(tree))
+                    lay_out(cython.address(tree), lanes.nodes + piece.node, piece.count)
+                    self.paint_tree(cython.address(tree), lanes, piece.event)
                 piece += 1
 
     def shown_at(self, pixel: cython.int) -> tuple | None:
@@ -174,27 +179,21 @@ class Painter:
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def paint_tree(self, tree: cython.pointer[Tree]) -> cython.int:
+    def paint_tree(self, tree: cython.pointer[Tree], lanes: Lanes, base: int64_t) -> cython.int:
         self.opened.size = 0
         cython.cast(Numbers, self.opened.extend(8))[0] = 0
         level: cython.int
         place: cython.Py_ssize_t
         at: int64_t
-        for level in range(tree.top, -1, -1):
+        for level in range(tree.top, 0, -1):
             parents = cython.cast(Numbers, self.opened.data)
             count: cython.Py_ssize_t = self.opened.size // 8
             nodes: cython.pointer[Node] = tree.nodes[level]
             for place in range(count):
                 first: int64_t = parents[place] * FAN
                 for at in range(first, min(first + FAN, tree.counts[level])):
-                    if level:
-                        span: cython.pointer[Longest] = cython.address(nodes[at].summary.longest)
-                        self.paint(span.start, span.duration, span.tag)
-                    else:
-                        event: cython.pointer[Event] = tree.events + at
-                        self.paint(event.start, event.duration, event.tag)
-            if not level:
-                break
+                    span: cython.pointer[Longest] = cython.address(nodes[at].summary.longest)
+                    self.paint(span.start, span.duration, span.tag)
             children = cython.cast(Numbers, self.to_open.room(8 * FAN * count))
             found: cython.Py_ssize_t = 0
             for place in range(count):
@@ -203,9 +202,26 @@ class Painter:
                     children[found] = at
                     found += self.may_change(nodes + at)
             self.opened.size = 0
-            parents = cython.cast(Numbers, self.opened.extend(8 * found))
-            for place in range(found):
-                parents[place] = children[place]
+            memcpy(self.opened.extend(8 * found), children, 8 * found)
+        return self.paint_blocks(lanes, base, tree.counts[0])
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def paint_blocks(self, lanes: Lanes, base: int64_t, total: int64_t) -> cython.int:
+        """Those that were opened. Neighbours are read together."""
+        block = cython.cast(Numbers, self.opened.data)
+        end: Numbers = block + self.opened.size // 8
+        at: int64_t
+        while block < end:
+            first: int64_t = block[0]
+            while block + 1 < end and block[1] - block[0] < 3 and block[1] < first + READ_BLOCKS:
+                block += 1
+            count: int64_t = min((block[0] + 1) * BLOCK, total) - first * BLOCK
+            lanes.read(base + first * BLOCK, count, self.events)
+            for at in range(count):
+                self.paint(self.events[at].start, self.events[at].duration, self.events[at].tag)
+            block += 1
         return 0
 
     def plot(
@@ -226,8 +242,8 @@ class Painter:
         with cython.nogil:
             while piece < end and piece.first < self.end:
                 if piece + 1 == end or piece[1].first >= self.start:
-                    lay_out(cython.address(tree), lanes.data + piece.offset, piece.count)
-                    self.plot_node(cython.address(tree), tree.top, 0)
+                    lay_out(cython.address(tree), lanes.nodes + piece.node, piece.count)
+                    self.plot_node(cython.address(tree), tree.top, 0, lanes, piece.event)
                 piece += 1
         row = bytearray(2 * self.width)
         out: cython.p_uchar = row
@@ -244,32 +260,48 @@ class Painter:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def plot_node(self, tree: cython.pointer[Tree], level: cython.int, at: int64_t) -> cython.void:
-        values = cython.declare(Values)
-        if level:
-            node: cython.pointer[Node] = tree.nodes[level] + at
-            first, end, values = node.first, node.end, node.summary.values
-        else:
-            value: cython.double = value_of(tree.events + at)
+    @cython.exceptval(-1, check=False)
+    def plot_node(
+        self,
+        tree: cython.pointer[Tree],
+        level: cython.int,
+        at: int64_t,
+        lanes: Lanes,
+        base: int64_t,
+    ) -> cython.int:
+        node: cython.pointer[Node] = tree.nodes[level] + at
+        child: int64_t
+        if self.plot_values(node.first, node.end, node.summary.values):
+            return 0
+        if level > 1:
+            for child in range(at * FAN, min((at + 1) * FAN, tree.counts[level - 1])):
+                self.plot_node(tree, level - 1, child, lanes, base)
+            return 0
+        count: int64_t = min(tree.counts[0] - at * BLOCK, BLOCK)
+        lanes.read(base + at * BLOCK, count, self.events)
+        for child in range(count):
+            time: int64_t = self.events[child].start
+            value: cython.double = value_of(self.events + child)
             value = value if isfinite(value) else NAN
-            first = end = tree.events[at].start
-            values = Values(value, value, value)
-        if first >= self.end:
-            return
-        if end < self.start:
+            self.plot_values(time, time, Values(value, value, value))
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def plot_values(self, first: int64_t, last: int64_t, values: Values) -> cython.bint:
+        """False if they lie across a pixel's edge, and must be taken apart."""
+        if last < self.start:
             self.carried = values.last
-            return
-        pixel: cython.int = self.pixel_of(first)
-        if first >= self.start and end < self.ceilings[pixel + 1]:
+        elif first < self.end:
+            pixel: cython.int = self.pixel_of(first)
+            if first < self.start or last >= self.ceilings[pixel + 1]:
+                return False
             own: cython.pointer[Values] = self.values + pixel
             own[0] = Values(fmin(own.low, values.low), fmax(own.high, values.high), values.last)
             if self.best[pixel].duration < 0:
                 self.best[pixel] = Longest(first, 0, 0)
-            return
-        child: int64_t
-        for child in range(at * FAN, min((at + 1) * FAN, tree.counts[level - 1])):
-            self.plot_node(tree, level - 1, child)
+        return True
 
 
 @cython.cfunc

@@ -9,7 +9,7 @@ from cython.cimports.libc.stdlib import qsort
 from cython.cimports.spanloom.model._columns import Memory
 from cython.cimports.spanloom.store._nesting import Open, Shelves, Sweep
 from cython.cimports.spanloom.store._order import UNFINISHED, Event, Sink, end_of
-from cython.cimports.spanloom.viewer._lanes import FAN, Node, Piece, Tree, lay_out, value_of
+from cython.cimports.spanloom.viewer._lanes import BLOCK, FAN, Node, Piece, Tree, lay_out, value_of
 
 Events = cython.typedef(cython.pointer[Event])
 Nodes = cython.typedef(cython.pointer[Node])
@@ -38,14 +38,16 @@ def node_of(event: Events, is_sample: cython.bint) -> Node:
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def grow(tree: cython.pointer[Tree], is_sample: cython.bint) -> cython.void:
+def grow(tree: cython.pointer[Tree], events: Events, is_sample: cython.bint) -> cython.void:
     level: cython.int
     at: int64_t
     for level in range(tree.top):
+        node: Nodes = tree.nodes[level + 1] - 1
+        last: int64_t = FAN - 1 if level else BLOCK - 1
         for at in range(tree.counts[level]):
-            child: Node = tree.nodes[level][at] if level else node_of(tree.events + at, is_sample)
-            node: Nodes = tree.nodes[level + 1] + at // FAN
-            if at % FAN == 0:
+            child: Node = tree.nodes[level][at] if level else node_of(events + at, is_sample)
+            if not at & last:
+                node += 1
                 node[0] = child
             elif is_sample:
                 node.summary.values.low = fmin(node.summary.values.low, child.summary.values.low)
@@ -65,7 +67,12 @@ def by_lane(left: cython.p_const_void, right: cython.p_const_void) -> cython.int
         return 1 if first.group > second.group else -1
     if first.depth != second.depth:
         return 1 if first.depth > second.depth else -1
-    return 1 if first.offset > second.offset else -1
+    return 1 if first.event > second.event else -1
+
+
+@cython.cfunc
+def write(file: object, content: cython.p_void, size: cython.Py_ssize_t) -> object:
+    return file.write(PyMemoryView_FromMemory(cython.cast(cython.p_char, content), size, READ_ONLY))
 
 
 @cython.final
@@ -73,17 +80,23 @@ def by_lane(left: cython.p_const_void, right: cython.p_const_void) -> cython.int
 class Writer:
     """Holds up to `piece_rows` events of one group, then writes a piece for each depth."""
 
-    file: object
+    events: object
+    nodes: object
     is_sample: cython.bint
     piece_rows: int64_t
     held_rows: int64_t
-    offset: int64_t
+    event_count: int64_t
+    node_count: int64_t
+    room: Memory
     lanes: Shelves
     pieces: Memory
     groups = cython.declare(dict, visibility="readonly")  # rows, depths, and range of values
 
-    def __init__(self, file: object, is_sample: cython.bint, piece_rows: int64_t) -> None:
-        self.file, self.is_sample, self.piece_rows = file, is_sample, piece_rows
+    def __init__(
+        self, events: object, nodes: object, is_sample: cython.bint, piece_rows: int64_t
+    ) -> None:
+        self.events, self.nodes, self.room = events, nodes, Memory()
+        self.is_sample, self.piece_rows = is_sample, piece_rows
         self.lanes, self.pieces, self.groups = Shelves(), Memory(), {}
 
     def table(self) -> pa.Buffer:
@@ -115,17 +128,19 @@ class Writer:
             count: int64_t = lane.size // cython.sizeof(Event)
             if not count:
                 continue
-            lay_out(cython.address(tree), cython.cast(cython.p_char, lane.data), count)
-            lane.extend(tree.size - lane.size)
-            lay_out(cython.address(tree), cython.cast(cython.p_char, lane.data), count)
+            # A tree has fewer nodes than events, or just one.
+            nodes = cython.cast(Nodes, self.room.room(count * cython.sizeof(Node)))
+            lay_out(cython.address(tree), nodes, count)
             with cython.nogil:
-                grow(cython.address(tree), self.is_sample)
+                grow(cython.address(tree), cython.cast(Events, lane.data), self.is_sample)
             root: Nodes = tree.nodes[tree.top]
-            piece = cython.cast(Pieces, self.pieces.extend(cython.sizeof(Piece)))
-            piece[0] = Piece(group, depth, root.first, root.end, self.offset, count)
-            self.offset += tree.size
-            content = cython.cast(cython.p_char, lane.data)
-            self.file.write(PyMemoryView_FromMemory(content, tree.size, READ_ONLY))
+            cython.cast(Pieces, self.pieces.extend(cython.sizeof(Piece)))[0] = Piece(
+                group, depth, root.first, root.end, count, self.event_count, self.node_count
+            )
+            self.event_count += count
+            self.node_count += tree.size
+            write(self.events, lane.data, lane.size)
+            write(self.nodes, nodes, tree.size * cython.sizeof(Node))
             depths = max(depths, depth + 1)
             if self.is_sample:
                 low, high = fmin(low, root.summary.values.low), fmax(high, root.summary.values.high)

@@ -40,7 +40,7 @@ class Area(Sweep):
         piece: cython.pointer[Piece] = lanes.find(track, 0)
         while piece < lanes.end and piece.group == track:
             if piece.first < self.to_ns and piece.end >= self.from_ns:
-                events = cython.cast(cython.pointer[Event], lanes.data + piece.offset)
+                events: cython.pointer[Event] = lanes.events + piece.event
                 first = events + count_before(events, piece.count, self.from_ns, INT64_MIN)
                 before = first - 1 if first > events else first
                 if before < first and end_of(before.start, before.duration) > self.from_ns:

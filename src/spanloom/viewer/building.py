@@ -27,16 +27,17 @@ _COLUMNS = {
     "marks": ("track_id", "name", "time_ns"),
     "samples": ("track_id", "name", "unit", "time_ns", "value"),
 }
-_PIECE_ROWS = 1 << 16
+_PIECE_ROWS = 1 << 18
 _MOST_NAMES = 1 << 22
 _ACTIVITY_BUCKETS = 1024
 _MOST_GAPS = 10_000
 
 Row = dict[str, Any]
+Bounds = tuple[int | None, int | None, int | None]
 
 
 def build(trace: StoredTrace, folder: Path) -> None:
-    names, bounds = Names(_MOST_NAMES), list[tuple[int | None, int | None, int | None]]()
+    names, bounds = Names(_MOST_NAMES), list[Bounds]()
 
     def to_events(rows: pa.RecordBatch, first_row: int) -> pa.Buffer:
         columns = dict(zip(rows.schema.names, rows.columns, strict=True))
@@ -49,7 +50,7 @@ def build(trace: StoredTrace, folder: Path) -> None:
             names.name_events(run, columns["name"])
         return run
 
-    tracks = read_rows("tracks", trace.parts("tracks"))
+    tracks, notices = (read_rows(table, trace.parts(table)) for table in ("tracks", "notices"))
     with (
         progress.task("Indexing", 2 * sum(map(trace.row_count, _COLUMNS))) as advance,
         ExitStack() as files,
@@ -58,12 +59,13 @@ def build(trace: StoredTrace, folder: Path) -> None:
         orders = {table: Order(folder) for table in _COLUMNS}
         for table, order in orders.items():
             order.read(trace.parts(table), _COLUMNS[table], to_events, advance)
-        extent = _extent(trace, bounds)
+        extent = _extent(trace, bounds, notices)
         devices = {track["track_id"] for track in tracks if track["kind"] == "device"}
         writers, activity = {}, []
         for table, order in orders.items():
-            file = files.enter_context((folder / table).open("wb"))
-            writers[table] = writer = Writer(file, table == "samples", _PIECE_ROWS)
+            events = files.enter_context((folder / table).open("wb"))
+            nodes = files.enter_context((folder / f"{table}.nodes").open("wb"))
+            writers[table] = writer = Writer(events, nodes, table == "samples", _PIECE_ROWS)
             sink = (
                 SpanSink(writer, devices, extent["start"], extent["end"], _ACTIVITY_BUCKETS)
                 if table == "spans"
@@ -80,7 +82,7 @@ def build(trace: StoredTrace, folder: Path) -> None:
         **{name: str(time_ns) for name, time_ns in extent.items()},
         "activity": activity,
         "tracks": _described(tracks, writers, names),
-        **_notices(read_rows("notices", trace.parts("notices"))),
+        **_notices(notices),
     }
     (folder / "outline.json").write_text(json.dumps(outline, separators=(",", ":")))
     named = pa.record_batch(names.finish(), ["name", "colour", "family"])
@@ -90,17 +92,18 @@ def build(trace: StoredTrace, folder: Path) -> None:
         folders.sync(path)
 
 
-def _extent(
-    trace: StoredTrace, bounds: list[tuple[int | None, int | None, int | None]]
-) -> dict[str, int]:
-    """The viewer opens on `start` to `end`. Stray events may lie earlier, back to `first`."""
+def _extent(trace: StoredTrace, bounds: list[Bounds], notices: list[Row]) -> dict[str, int]:
+    """Times count from `origin`. The view opens on `start` to `end`; strays go back to `first`."""
     starts, ends, zero_ends = (
         [time for each in bounds if (time := each[field]) is not None] for field in range(3)
     )
     found = min(starts, default=None), max(ends, default=None), max(zero_ends, default=None)
     start, end = extent_of(*found, trace.manifest.get("job")) or (0, 0)
     first, end = min(start, *starts, 0 if zero_ends else start), max(start, end, *ends, *zero_ends)
-    return {"first": first, "start": start, "end": end}
+    gone = [row["end_ns"] for row in notices if row["kind"] in ("overwritten_event", "left_out")]
+    kept = min(max(filter(None, gone), default=start), end)
+    shown = max(start, kept - (end - kept) // 10)  # enough of what is gone to say so
+    return {"first": first, "origin": start, "start": shown, "end": end}
 
 
 def _described(tracks: list[Row], writers: dict[str, Writer], names: Names) -> list[Row]:
@@ -111,10 +114,12 @@ def _described(tracks: list[Row], writers: dict[str, Writer], names: Names) -> l
         low, high = (0, 0) if math.isnan(low) else (min(low, 0), max(high, 0))
         counter = {"series": str(group), "name": name, "unit": unit, "low": low, "high": high}
         counters[track_id].append(counter)
-    has_more = writers["spans"].groups.keys() | counters.keys()
-    busy = {track["pid"] for track in tracks if track["track_id"] in has_more}
+    with_spans, with_counters = (
+        {track["pid"] for track in tracks if track["track_id"] in ids}
+        for ids in (writers["spans"].groups, counters)
+    )
     described = []
-    for track in sorted(tracks, key=lambda track: _place(track, track["pid"] in busy)):
+    for track in sorted(tracks, key=lambda track: _place(track, with_spans, with_counters)):
         track_id = track["track_id"]
         spans, depths, _, _ = writers["spans"].groups.get(track_id, (0, 0, 0, 0))
         marks = writers["marks"].groups.get(track_id, (0,))[0]
@@ -134,12 +139,12 @@ def _described(tracks: list[Row], writers: dict[str, Writer], names: Names) -> l
     return described
 
 
-def _place(track: Row, has_more_than_marks: bool) -> tuple[object, ...]:
-    """A producer's own order wins. Without one, devices follow the hosts that drive them."""
+def _place(track: Row, with_spans: set[str], with_counters: set[str]) -> tuple[object, ...]:
+    """Processes with spans, with counters, then the rest; each kind in the producer's order."""
     return (
         _natural(track["host"] or ""),
         track["rank"] or 0,
-        not has_more_than_marks,
+        0 if track["pid"] in with_spans else 1 if track["pid"] in with_counters else 2,
         track["process_order"] or 0,
         track["kind"] == "device",
         _natural(track["pid"]),

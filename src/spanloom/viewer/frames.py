@@ -68,4 +68,3 @@ def _paint(scene: Scene, painter: Painter, row: Asked) -> None:
     painter.clear()
     for track in row.tracks():
         painter.add(lanes, track, depth)
-        scene.index.limit_memory()

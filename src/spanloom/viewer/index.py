@@ -2,7 +2,8 @@
 
 import json
 import mmap
-import resource
+import weakref
+from io import FileIO
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -14,7 +15,7 @@ from spanloom.viewer.labels import shortened
 
 _VERSION = 1
 _TABLES = ("spans", "marks", "samples")
-_FAULTS_PER_RELEASE = 2048  # each maps up to 64 KiB
+_RESIDENT_BYTES = 256 << 20
 _AFTER_ALL_ROWS = (1 << 40) - 1
 MARKS = -1  # the depth of a track's marks
 
@@ -46,11 +47,16 @@ class Index:
         folder = trace.derived(("index", _VERSION), fill)
         self.trace = trace
         self._maps: list[mmap.mmap] = []
-        self._released_at = 0
+        self._files = [FileIO(folder / table) for table in _TABLES]
+        self._resident_bytes = 0
         self.spans, self.marks, self.samples = (
-            Lanes(self._mapped(folder / table), self._mapped(folder / f"{table}.pieces"))
-            for table in _TABLES
+            Lanes(
+                file, *(self._mapped(folder / (table + end)) for end in ("", ".nodes", ".pieces"))
+            )
+            for table, file in zip(_TABLES, self._files, strict=True)
         )
+        self._is_large = sum(map(len, self._maps)) > _RESIDENT_BYTES
+        weakref.finalize(self, _close, self._files)
         named = pa.ipc.open_stream(self._mapped(folder / "names")).read_next_batch()
         self.names, self.colours, self.families = named.columns
         self.outline: dict[str, Any] = json.loads((folder / "outline.json").read_bytes())
@@ -99,11 +105,14 @@ class Index:
 
     def limit_memory(self) -> None:
         """Pages that were read count as ours until we let go. They stay in the page cache."""
-        usage = resource.getrusage(resource.RUSAGE_SELF)
-        if (faults := usage.ru_minflt + usage.ru_majflt) > self._released_at + _FAULTS_PER_RELEASE:
-            self._released_at = faults
+        if not self._is_large:
+            return
+        import psutil
+
+        if psutil.Process().memory_info().rss > self._resident_bytes + _RESIDENT_BYTES:
             for mapped in self._maps:
                 mapped.madvise(mmap.MADV_DONTNEED)
+            self._resident_bytes = psutil.Process().memory_info().rss
 
     def _event(self, track: int, depth: int, found: Found) -> Event:
         start_ns, duration_ns, row, name, is_unfinished, self_ns = found
@@ -125,3 +134,8 @@ class Index:
         with path.open("rb") as file:
             self._maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         return pa.py_buffer(self._maps[-1])
+
+
+def _close(files: list[FileIO]) -> None:
+    for file in files:
+        file.close()

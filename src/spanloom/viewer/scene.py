@@ -25,7 +25,7 @@ class Snapshot(NamedTuple):
     trace: StoredTrace
     close: Callable[[], None]
     is_temporary: bool
-    reopen: Callable[[], "Snapshot"] | None  # only while it is being recorded
+    reopen: Callable[[bool], "Snapshot"] | None  # while it is recorded: whole, or its end
 
 
 class Scene:

@@ -41,7 +41,10 @@ def count(scene: Scene, asked: Asked) -> dict[str, Any]:
 
 
 def _matches(scene: Scene, asked: Asked) -> tuple[str, str]:
-    columns = ["name", "category", "args"] if asked.has("everywhere") else ["name"]
+    args = (
+        "args" if asked.text("find").isascii() else "coalesce(try(json(args)), args)"
+    )  # unescaped
+    columns = ["name", "category", args] if asked.has("everywhere") else ["name"]
     text = f"lower({engine.literal(asked.text('find'))})"
     holds = " OR ".join(f"contains(lower({column}), {text})" for column in columns)
     marks = f"(SELECT *, -row_number() OVER () AS place FROM {scene.trace.stored('marks')})"

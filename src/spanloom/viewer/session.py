@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +30,7 @@ _QUESTIONS = {
     "steps": "report",
     "summary": "report",
 }
-_LEAST_REST_S = 0.25
+_LEAST_REST_S, _MOST_REST_S = 0.25, 3
 _REST_PER_WORK = 2  # the recorded program needs the machine more than we do
 
 
@@ -88,27 +89,30 @@ class Session:
             return self._task
         self._is_settled.wait()
         if question == "outline":
-            return self._outline(asked.number("known"))
+            return self._outline(asked.number("known"), asked.has("whole"))
         scene = self._current()
         if question == "sql" and self._sql_box:
             return self._sql_box.run(scene, asked)
         if question not in _QUESTIONS:
             raise ValueError("there is no such request")
         module = import_module(f"spanloom.viewer.{_QUESTIONS[question]}")
-        return getattr(module, question)(scene, asked)
+        answer = getattr(module, question)(scene, asked)
+        scene.index.limit_memory()
+        return answer
 
     def _current(self) -> "Scene":
         if not (scene := self._scene):
             raise TraceError(self._failure)
         return scene
 
-    def _outline(self, known: int) -> dict[str, Any]:
+    def _outline(self, known: int, is_whole: bool) -> dict[str, Any]:
         """A growing trace is read again only when a page asks, so unseen it costs nothing."""
-        if known == self._generation and self._current().snapshot.reopen:
-            time.sleep(max(0, self._next_s - time.monotonic()))
+        if (known == self._generation or is_whole) and self._current().snapshot.reopen:
+            time.sleep(0 if is_whole else max(0, self._next_s - time.monotonic()))
             with self._following:
-                if known == self._generation and (reopen := self._current().snapshot.reopen):
-                    self._show(reopen)
+                reopen = self._current().snapshot.reopen
+                if reopen and (known == self._generation or is_whole):
+                    self._show(partial(reopen, is_whole))
         generation, scene = self._generation, self._current()
         return scene.index.outline | {
             "name": os.path.basename(os.path.abspath(scene.trace.name)),
@@ -118,11 +122,11 @@ class Session:
         }
 
     def _show(self, snapshot: Callable[[], "Snapshot"]) -> None:
-        opened = snapshot()
+        began_s, opened = time.monotonic(), snapshot()
         from spanloom.viewer.scene import Scene
 
-        began_s = time.monotonic()
         self._scene = Scene(opened)
         self._generation += 1
         ended_s = time.monotonic()
-        self._next_s = ended_s + max(_LEAST_REST_S, _REST_PER_WORK * (ended_s - began_s))
+        rest_s = _REST_PER_WORK * (ended_s - began_s)
+        self._next_s = ended_s + min(max(rest_s, _LEAST_REST_S), _MOST_REST_S)

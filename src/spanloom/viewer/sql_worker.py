@@ -31,8 +31,12 @@ class _TimedTrace(ConfinedTrace):
 
 
 def _answer(trace: ConfinedTrace, query: str) -> dict[str, Any]:
+    import duckdb
+
     with trace.query(query) as (cursor, statement):
-        result = cursor.sql(statement)
+        # The statement is wrapped in another, where a semicolon cannot stand.
+        ends = [place for place, _ in duckdb.tokenize(statement) if statement[place] == ";"]
+        result = cursor.sql(statement[: min(filter(None, ends), default=None)])
         cells = ", ".join(
             f"left(#{place}::VARCHAR, {_MOST_CHARACTERS})"
             for place in range(1, len(result.columns) + 1)

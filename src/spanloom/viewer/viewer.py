@@ -61,7 +61,8 @@ class Viewer:
     def wait(self) -> None:
         """Until Ctrl-C, or until another thread closes it."""
         with suppress(KeyboardInterrupt):
-            self._is_closed.wait()
+            while not self._is_closed.wait(0.1):  # a signal that another thread took wakes nobody
+                pass
 
     def close(self) -> None:
         if not self.is_closed:

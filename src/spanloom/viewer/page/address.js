@@ -125,4 +125,4 @@ on(
   writeSoon,
 );
 scroller.addEventListener("scroll", writeSoon);
-addEventListener("hashchange", () => state.outline && restore());
+addEventListener("popstate", () => state.outline && restore());

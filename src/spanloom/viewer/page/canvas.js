@@ -1,6 +1,7 @@
 // What every canvas needs. Drawing is in CSS pixels, on a store of the screen's own.
 
 const FONT = "11px system-ui, sans-serif";
+const NAMESPACE = /^(\w+(::|@))+(\w+: )?(?=.)/;
 
 /** @type {Map<string, number>} */
 const widths = new Map();
@@ -42,12 +43,13 @@ export function textWidth(context, text) {
 }
 
 /**
- * Writes as much of `text` as fits between `left` and `right`.
+ * Writes as much as fits between `left` and `right`. A namespace is the first to go.
  * @param {CanvasRenderingContext2D} context
- * @param {string} text @param {number} left @param {number} right @param {number} y
+ * @param {string} whole @param {number} left @param {number} right @param {number} y
  */
-export function write(context, text, left, right, y) {
+export function write(context, whole, left, right, y) {
   const room = right - left - 6;
+  const text = textWidth(context, whole) > room ? whole.replace(NAMESPACE, "") : whole;
   let shown = text;
   for (let length = text.length; length > 0 && textWidth(context, shown) > room; ) {
     length = Math.min(length - 1, Math.floor((length * room) / textWidth(context, shown)));

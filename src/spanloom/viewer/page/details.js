@@ -42,7 +42,7 @@ function facts({ event, name, category, correlation }) {
     list([
       ["Duration", !isMark && (event.unfinished ? open : exact(event.duration))],
       ["Self time", event.self && exact(event.self) + (share || "")],
-      [isMark ? "Time" : "Start", exact(start - BigInt(state.outline.start))],
+      [isMark ? "Time" : "Start", exact(start - BigInt(state.outline.origin))],
       [isMark ? "time_ns" : "start_ns", event.start],
       ["Category", category || null],
       ["Track", track && describe(track)],

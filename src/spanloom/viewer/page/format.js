@@ -7,10 +7,6 @@ const UNITS = [
 ];
 const grouped = new Intl.NumberFormat("en-US");
 const rounded = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 4 });
-const compact = new Intl.NumberFormat("en-US", {
-  notation: "compact",
-  maximumSignificantDigits: 3,
-});
 
 /** @param {bigint} ns */
 function unitOf(ns) {
@@ -53,10 +49,13 @@ export function number(value) {
   );
 }
 
-/** @param {number} value */
-export function brief(value) {
-  if (Math.abs(value) < 1e5) return number(value);
-  return Math.abs(value) >= 1e15 ? value.toExponential(2) : compact.format(value).replace("B", "G");
+/** @param {number} value @param {string} unit */
+export function brief(value, unit) {
+  const power = Math.floor(Math.log10(Math.abs(value)) / 3);
+  const prefix = /^(B|W|J|Hz)\b/.test(unit) && "kMGTP"[power - 1];
+  return prefix
+    ? `${number(value / 1000 ** power)} ${prefix}${unit}`
+    : `${number(value)} ${unit}`.trim();
 }
 
 /** @param {number} share */

@@ -1,6 +1,6 @@
 // Draw a lane from the frames at hand, stretched if the view has moved on since they were made.
 
-import { hatch, write } from "./canvas.js";
+import { hatch, textWidth, write } from "./canvas.js";
 import { brief } from "./format.js";
 import { exact, surrounding } from "./frames.js";
 import { MARKS } from "./layout.js";
@@ -27,12 +27,12 @@ export function drawLane(context, lane, width) {
   }
   const { counter } = lane.placed.item;
   if (counter) {
-    context.fillStyle = colours.faint;
-    context.fillText(
-      `${counter.low ? `${brief(counter.low)} to ` : ""}${brief(counter.high)} ${counter.unit}`,
-      4,
-      lane.top + 7,
-    );
+    const { low, high, unit } = counter;
+    const scale = `${low ? `${brief(low, unit)} to` : "up to"} ${brief(high, unit)}`;
+    Object.assign(context, { fillStyle: colours.paper, globalAlpha: 0.8 });
+    context.fillRect(0, lane.top, textWidth(context, scale) + 8, 13);
+    Object.assign(context, { fillStyle: colours.faint, globalAlpha: 1 });
+    context.fillText(scale, 4, lane.top + 7);
   }
 }
 

@@ -1,4 +1,4 @@
-// Opens the trace, and follows it while it grows.
+// Opens the trace, and says what goes wrong.
 
 import "./timeline.js";
 import "./keys.js";
@@ -10,9 +10,10 @@ import { restore } from "./address.js";
 import { ask, Superseded } from "./api.js";
 import { byId, tabs } from "./dom.js";
 import { counted } from "./format.js";
+import { followRecording } from "./live.js";
 import { on, state, update } from "./state.js";
 import { loadSteps } from "./steps.js";
-import { endOf, isSame, setView, wholeView } from "./view.js";
+import { machineName } from "./tree.js";
 
 const PROGRESS_MS = 250;
 const showPage = tabs("pages", (page) => state.outline && update({ page }));
@@ -32,12 +33,13 @@ async function showProgress() {
 
 function drawHeader() {
   const { name, path, notices, is_live } = state.outline;
+  const machines = [...new Set(state.outline.tracks.map(machineName))];
+  byId("machine").textContent = machines.length === 1 ? machines[0] : "";
   document.title = `${name} · spanloom`;
   Object.assign(byId("title"), { textContent: name, title: path });
-  byId("live").hidden = !is_live;
   // While it is recorded, every span that is open is unfinished.
   const told = notices.filter(
-    ({ kind }) => !is_live || !["still_recording", "unfinished_span"].includes(kind),
+    ({ kind }) => !is_live || !["still_recording", "left_out", "unfinished_span"].includes(kind),
   );
   const title = told.map(({ kind, count, message }) => `${kind} (${count}): ${message}`).join("\n");
   Object.assign(byId("notices"), {
@@ -45,23 +47,6 @@ function drawHeader() {
     textContent: counted(told.length, "notice"),
     title,
   });
-}
-
-/** A view of the whole stays whole, one at the end stays there, and any other stays put. */
-async function followRecording() {
-  while (state.outline.is_live) {
-    await new Promise(requestAnimationFrame); // which waits while the page is hidden
-    const outline = await ask("outline", { known: state.outline.generation });
-    const [before, view] = [wholeView(), state.view];
-    const wasAtEnd = endOf(view) >= BigInt(state.outline.end);
-    update({ outline });
-    if (isSame(view, before)) setView(wholeView(), true);
-    else
-      setView(
-        wasAtEnd ? { ...view, start: BigInt(outline.end) - (view.duration * 49n) / 50n } : view,
-      );
-    loadSteps();
-  }
 }
 
 addEventListener("unhandledrejection", (event) => {

@@ -28,9 +28,14 @@ export function placeOfGap(gap) {
 
 /** @param {Gap} gap */
 export function gapText(gap) {
-  return gap.kind === "paused"
-    ? "Paused: nothing was recorded"
-    : `Lost: ${counted(gap.count, "event")}`;
+  if (gap.kind === "paused") return "Paused: nothing was recorded";
+  const events = counted(gap.count, "event");
+  return gap.kind === "left_out" ? `Pause to see the earlier ${events}` : `Lost: ${events}`;
+}
+
+/** @param {Gap} gap */
+export function isLoss(gap) {
+  return gap.kind !== "paused" && gap.kind !== "left_out";
 }
 
 /** @param {Surface} surface */
@@ -42,7 +47,7 @@ export function drawGaps({ context, width, height }) {
     const placed = placeOfGap(gap);
     const [top, size] = placed ? seenPart(placed) : [0, height];
     if (!size) continue;
-    const colour = gap.kind === "paused" ? colours.faint : colours.warning;
+    const colour = isLoss(gap) ? colours.warning : colours.faint;
     context.fillStyle = right - left < 8 ? colour : hatch(context, colour);
     context.globalAlpha = 0.3;
     context.fillRect(left, top, right - left, size);

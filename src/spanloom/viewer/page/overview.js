@@ -2,6 +2,7 @@
 
 import { prepare, shareAcross } from "./canvas.js";
 import { byId, drag } from "./dom.js";
+import { isLoss } from "./overlays.js";
 import { state } from "./state.js";
 import { colours } from "./theme.js";
 import { endOf, setView, shareOf, timeAt, wholeView } from "./view.js";
@@ -46,7 +47,7 @@ export function drawOverview() {
   context.fillRect(right, 0, width - right, height);
   Object.assign(context, { globalAlpha: 1, fillStyle: colours.warning });
   for (const gap of outline.gaps) {
-    if (gap.kind !== "paused")
+    if (isLoss(gap))
       context.fillRect(xOf(gap.start), 0, Math.max(xOf(gap.end) - xOf(gap.start), 2), 3);
   }
   if (left > 0 || right < width) {

@@ -50,7 +50,7 @@ async function describeAt(pointer) {
   if (counter) {
     const sample = await ask("sample", { series: counter.series, time: timeAt(share) });
     if (!sample) return [null, warnings];
-    const since = exact(BigInt(sample.time) - BigInt(state.outline.start));
+    const since = exact(BigInt(sample.time) - BigInt(state.outline.origin));
     const value = `${sample.value.replace(/\.0$/, "")} ${counter.unit}`;
     return [null, [make("b", {}, value), `${counter.name}, since ${since}`, ...warnings]];
   }

@@ -14,7 +14,7 @@ const ROW = 19;
 
 /** Round times after the trace's start. @param {number} width */
 export function ticks(width, view = state.view) {
-  const origin = BigInt(state.outline.start);
+  const origin = BigInt(state.outline.origin);
   const least = Math.max((Number(view.duration) * TICK_WIDTH) / Math.max(width, 1), 1);
   const power = Math.floor(Math.log10(least));
   const step =

@@ -16,7 +16,7 @@ function item(given) {
 }
 
 /** @param {Track} track */
-function machineName(track) {
+export function machineName(track) {
   return [track.host, track.rank !== null && `rank ${track.rank}`].filter(Boolean).join(" · ");
 }
 
@@ -72,26 +72,21 @@ export function treeOf(tracks) {
     // A device's number can equal a pid.
     const key = `${track.kind === "device" ? "d" : "p"}${track.pid}${hasMachines ? `@${machine}` : ""}`;
     const name = processName(track);
-    const process = group(
-      above,
-      key,
-      name,
-      track.labels ?? "",
-      track.kind === "device" ? "" : unlessNamed(name, track.pid),
-    );
+    const note = track.kind === "device" ? "" : unlessNamed(name, track.pid);
+    // Each item's counters are a group of their own.
+    const process =
+      track.kind === "counters"
+        ? group(above, `g${track.id}`, name, track.thread ?? "", note)
+        : group(above, key, name, track.labels ?? "", note);
     if (track.spans || track.marks) {
       const label = threadName(track);
       const note = track.kind === "thread" ? unlessNamed(label, track.tid) : "";
       add(process, item({ key: `t${track.id}`, kind: "track", label, note, tracks: [track] }));
     }
-    const parent =
-      track.kind === "counters" && track.thread
-        ? group(process, `g${track.id}`, track.thread)
-        : process;
     for (const counter of track.counters) {
       const key = `c${track.id}:${counter.name}:${counter.unit}`;
       add(
-        parent,
+        process,
         item({
           key,
           kind: "counter",

@@ -42,6 +42,7 @@ interface Outline {
   generation: number;
   is_live: boolean;
   first: string;
+  origin: string;
   start: string;
   end: string;
   activity: number[][];

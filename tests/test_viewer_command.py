@@ -1,0 +1,140 @@
+"""`spanloom view` and `trace.view()`: starting, stopping, and following a recording."""
+
+import gc
+import os
+import signal
+import socket
+import subprocess
+import sys
+from urllib.parse import urlsplit
+
+import pytest
+from support import SPANLOOM, recording, span, wait_for
+from viewing import Client
+
+import spanloom
+from spanloom.api import trace as trace_module
+
+
+@pytest.fixture
+def view():
+    started = []
+
+    def view(*arguments, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(
+            subprocess.Popen([SPANLOOM, "view", *map(str, arguments)], **pipes | options)
+        )
+        return started[-1], Client(started[-1].stdout.readline().strip())
+
+    yield view
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_pipe_is_shown_and_leaves_nothing_behind(view, write, cache, tmp_path, ending):
+    (spill := tmp_path / "tmp").mkdir()
+    with write([span("a", 0, 1)]).open() as file:
+        process, client = view(
+            "-",
+            "--no-browser",
+            stdin=file,
+            env=os.environ | {"TMPDIR": str(spill)},
+            preexec_fn=lambda: signal.signal(ending, signal.SIG_DFL),
+        )
+    assert client.ask("details", id="s0")["name"] == "a"
+    assert client.ask("sql", query="SELECT depth FROM spans")["rows"] == [["0"]]
+    process.send_signal(ending)
+    assert (process.communicate(timeout=30), process.returncode) == (("", ""), 0)
+    assert [*cache.iterdir(), *spill.iterdir()] == []
+
+
+def test_bad_input_and_a_taken_port_get_one_line(run, write):
+    missing = run("view", "missing.json")
+    assert (missing.returncode, missing.stderr) == (
+        1,
+        "spanloom: missing.json: No such file or directory\n",
+    )
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        done = run("view", write([span("a", 0, 1)]), "--port", port)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr == f"spanloom: port {port}: Address already in use; choose another\n"
+
+
+def test_the_browser_gets_an_address_that_works_once(view, write, tmp_path):
+    browser = write('#!/bin/sh\necho "$1" > opened.new; mv opened.new opened', "browser")
+    browser.chmod(0o755)
+    _, client = view(write([span("a", 0, 1)]), env=os.environ | {"BROWSER": str(browser)})
+    wait_for((tmp_path / "opened").exists)
+    path = urlsplit((tmp_path / "opened").read_text().strip()).path
+    assert path != client.url.path
+    assert client.request("GET", path).headers["Location"] == client.url.path
+    assert client.request("GET", path).status == 403
+
+
+def test_without_a_screen_it_says_how_to_tunnel(view, write):
+    bare = {
+        k: v for k, v in os.environ.items() if k not in ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")
+    }
+    process, client = view(write([span("a", 0, 1)]), env=bare)
+    assert f"ssh -L {client.url.port}:127.0.0.1:{client.url.port}" in process.stderr.readline()
+
+
+def test_a_viewer_keeps_its_trace_and_closes_with_it(load):
+    with load([span("kept", 0, 1)]).view(browser=False) as viewer:
+        gc.collect()
+        assert Client(viewer.url).ask("details", id="s0")["name"] == "kept"
+    with load([span("a", 0, 1)]) as trace:
+        trace.view(browser=False).close()
+        viewer = trace.view(browser=False)
+        assert trace.sql("FROM spans").num_rows == 1
+    assert viewer.is_closed
+
+
+def test_a_long_recording_is_followed_by_its_end_and_shown_whole_on_request(
+    program, cache, monkeypatch
+):
+    monkeypatch.setattr(trace_module, "_FOLLOWED_SPANS", 1000)
+    source = """
+        with spanloom.span("all"):
+            for _ in range(1_500_000):
+                with spanloom.span("a"): pass
+            print(flush=True)
+            input()
+    """
+
+    def count(outline):
+        return sum(track["spans"] for track in outline["tracks"])
+
+    with recording(program(source), "--buffer-size 256MB", stdin=subprocess.PIPE) as recorder:
+        recorder.stdout.readline()
+        with spanloom.open("run.loom") as trace:
+            client = Client(trace.view(browser=False).url)
+            end = client.ask("outline", known=0)
+            (gap,) = (gap for gap in end["gaps"] if gap["kind"] == "left_out")
+            assert end["is_live"] and count(end) + gap["count"] >= 1_500_001 > count(end)
+            newest = client.ask("search", find="a", back=True, time=2**63 - 1, place=0)[0][0]
+            assert client.ask("details", id=newest)["parents"][0]["unfinished"]
+            assert client.ask("sql", query="SELECT count(depth) FROM spans")["rows"] == [
+                [str(count(end))]
+            ]
+            whole = client.ask("outline", known=end["generation"], whole=True)
+            assert (count(whole), whole["gaps"]) == (1_500_001, [])
+            assert client.ask("details", id=newest)["name"] == "a"
+            recorder.communicate("\n")
+            done = client.ask("outline", known=whole["generation"])
+            assert (count(done), done["is_live"]) == (1_500_001, False)
+    assert len(list(cache.iterdir())) == 1  # the finished trace's index
+
+
+def test_a_trace_that_was_viewed_opens_without_the_query_engine(write):
+    path = write([span("a", 0, 1)])
+    script = f"""if True:
+        import sys, spanloom
+        spanloom.open({str(path)!r}).view(browser=False)
+        print("duckdb" in sys.modules)"""
+    found = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]
+    assert found[1] == "False\n"
