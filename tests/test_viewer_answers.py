@@ -9,9 +9,9 @@ from support import event, rows, span
 from viewing import EPOCH_NS, Client, RefusedError, check_random_trace, stored
 
 import spanloom
+from spanloom.model.labels import shortened
 from spanloom.store import order, writer
 from spanloom.viewer import area, building
-from spanloom.viewer.labels import shortened
 
 FAR = 2**63 - 1
 
@@ -220,3 +220,20 @@ def test_every_kernel_of_a_real_trace_gets_a_short_label(corpus):
     names = {each["name"] for each in events["traceEvents"] if each.get("cat") == "kernel"}
     assert max(map(len, names)) > 400
     assert max(len(shortened(name)) for name in names) < 130
+
+
+def test_search_takes_exact_names_labels_and_escaped_arguments(serve):
+    kernel = "void ns::map_kernel<4, ns::AddFunctor<float> >(int, ns::AddFunctor<float>)"
+    args = {"path": 'C:\\data "x"'}
+    client = serve([span("add", 0, 1), span("addmm", 50, 1, args=args), span(kernel, 99, 1)])
+    texts = ("add", '"add"', '"ADD"', "map_kernel<AddFunctor>", "map_kernel<…>", "a.d")
+    assert [client.ask("count", find=each, time=0)["total"] for each in texts] == [3, 1, 0, 1, 1, 0]
+    assert client.ask("count", find='C:\\data "x', everywhere=True, time=0)["total"] == 1
+    seen = client.ask("sightings", find="addmm", start=0, duration=200_000)
+    assert seen == {"seen": [[0, 0.25]], "whole": [pytest.approx(0.5, abs=0.01)]}
+
+
+def test_the_first_parent_is_the_innermost_where_spans_overlap(serve):
+    events = [span("a", 0, 10), span("b", 5, 100), span("c", 20, 10), span("d", 21, 90)]
+    client = serve([*events, span("e", 40, 10), span("leaf", 41, 1)])
+    assert [each["name"] for each in client.ask("details", id="s5")["parents"]] == ["e", "d", "b"]

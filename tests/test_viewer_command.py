@@ -97,7 +97,7 @@ def test_a_viewer_keeps_its_trace_and_closes_with_it(load):
 def test_a_long_recording_is_followed_by_its_end_and_shown_whole_on_request(
     program, cache, monkeypatch
 ):
-    monkeypatch.setattr(trace_module, "_FOLLOWED_SPANS", 1000)
+    monkeypatch.setattr(trace_module, "_FOLLOWED_EVENTS", 1000)
     source = """
         with spanloom.span("all"):
             for _ in range(1_500_000):
@@ -138,3 +138,88 @@ def test_a_trace_that_was_viewed_opens_without_the_query_engine(write):
         print("duckdb" in sys.modules)"""
     found = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]
     assert found[1] == "False\n"
+
+
+def test_a_real_kernel_without_widgets_views_and_queries(write):
+    from jupyter_client.manager import run_kernel
+
+    source = f"""import spanloom
+trace = spanloom.open({str(write([span("a", 0, 1)]))!r})
+assert trace.summary()["by_total"].num_rows == trace.sql("FROM spans").num_rows == 1
+trace.view()"""
+    said = []
+    with run_kernel(extra_arguments=["--HistoryManager.enabled=False"]) as kernel:
+        reply = kernel.execute_interactive(source, output_hook=said.append, timeout=60)
+        assert reply["content"]["status"] == "ok", reply["content"]
+        (shown,) = (each["content"]["data"] for each in said if "data" in each["content"])
+        client = Client(shown["text/html"].split('"')[1])
+        assert client.ask("details", id="s0")["name"] == "a"
+        assert client.ask("summary")["sections"]
+
+
+@pytest.mark.parametrize("ending", ["trace.close()", "pass"])
+def test_ending_in_the_middle_of_a_query_is_clean(program, write, ending):
+    source = f"""
+        import threading, time, urllib.request
+        from spanloom.viewer import search
+        began = threading.Event()
+        def endless(scene, asked):
+            scene.rows("SELECT 1")
+            began.set()
+            scene.rows("SELECT sum(hash(range)) FROM range(10000000000000)")
+        search.count = endless
+        trace = spanloom.open({str(write([span("a", 0, 1)]))!r})
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({{}}))
+        def ask(url):
+            try: opener.open(url + "count", b"{{}}")
+            except OSError: pass
+        threading.Thread(target=ask, args=[trace.view(browser=False).url], daemon=True).start()
+        began.wait(); time.sleep(0.1)
+        {ending}
+    """
+    done = subprocess.run(program(source), capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_forked_child_neither_hangs_nor_keeps_the_port(program, write):
+    source = f"""
+        import os
+        trace = spanloom.open({str(write([span("a", 0, 1)]))!r})
+        viewer, (ready, done) = trace.view(browser=False), (os.pipe(), os.pipe())
+        if not os.fork():
+            trace.close()
+            os.write(ready[1], b".")
+            os.read(done[0], 1)
+            raise SystemExit
+        os.read(ready[0], 1)
+        viewer.close()
+        trace.view(viewer.port, browser=False)
+        os.write(done[1], b".")
+        assert os.wait()[1] == 0 and trace.sql("FROM spans").num_rows == 1
+    """
+    assert subprocess.run(program(source), timeout=60).returncode == 0
+
+
+def test_ids_hold_while_a_flight_recorder_runs_and_is_renamed(program):
+    source = """
+        import itertools, select, sys
+        with spanloom.span("outer"):
+            print(flush=True)
+            for n in itertools.count():
+                spanloom.mark(f"mark {n}")
+                with spanloom.span("op"):
+                    if select.select([sys.stdin], [], [], 0.002)[0]: break
+    """
+    with recording(program(source), "--keep 1s", stdin=subprocess.PIPE) as recorder:
+        recorder.stdout.readline()
+        with spanloom.open("run.loom") as trace:
+            client, known = Client(trace.view(browser=False).url), 0
+            last = {"back": True, "time": 2**63 - 1, "place": 0}
+            outer = client.ask("details", id=client.ask("search", find="outer", **last)[0][0])
+            os.rename("run.loom", "moved.loom")
+            while not (outline := client.ask("outline", known=known))["gaps"]:
+                known = outline["generation"]
+            mark = client.ask("search", find="mark", **last)[0][0]
+            assert client.ask("details", id=mark)["name"] == f"mark {mark[1:]}"
+            assert client.ask("details", id=outer["event"]["id"])["name"] == "outer"
+        recorder.communicate("\n")

@@ -402,6 +402,9 @@ def test_it_follows_a_recording_to_its_end(show, program):
             print("news", file=recorder.stdin, flush=True)
             expect(page.locator("#found")).to_have_text(f"{count} found")
         assert timeline.view[1] > first[1]
+        page.route("**/outline", lambda route: route.abort(), times=1)
+        expect(page.locator("#live")).to_have_text("Reconnecting")
+        expect(page.locator("#live")).to_have_text("Live")
         page.click("#live")
         expect(page.locator("#live")).to_have_text("Paused")
         recorder.communicate("news\n\n")
@@ -463,3 +466,32 @@ def test_a_real_kernel_leads_to_its_launch(show, corpus, path, name, source):
     page.keyboard.press("Enter")
     expect(page.locator("#details dt", has_text="earlier").first).to_be_visible()
     expect(page.locator("#details")).to_contain_text(source)
+
+
+def test_a_tall_pinned_track_scrolls_and_the_panel_hides_no_selection(show):
+    deep = [span(f"level {n}.", 1 + n, 200 - 2 * n) for n in range(60)]
+    timeline = show(deep)
+    page = timeline.page
+    timeline.click("Thread 1", 33, 100_000)
+    timeline.expect_selected("level 33.")
+    page.wait_for_function("document.getElementById('scroller').scrollTop > 0")
+    page.evaluate("location.hash = 'pin=t0&go=s59'")
+    timeline.expect_selected("level 59.")
+    script = "import('./layout.js').then((at) => [at.rowOf(0, 59).top, at.fixedHeight()])"
+    top, room = page.evaluate(script)
+    assert 0 <= top < room
+
+
+def test_quick_moves_all_count_and_a_search_starts_where_the_view_is(show):
+    timeline = show([span(f"hit {n}", 10 * n, 5) for n in range(1, 99)], "go=s0")
+    page = timeline.page
+    timeline.expect_selected("hit 1")
+    page.evaluate("for (const key of '...') dispatchEvent(new KeyboardEvent('keydown', {key}))")
+    timeline.expect_selected("hit 4")
+    page.fill("#find", "hit")
+    page.keyboard.press("Enter")
+    expect(page.locator("#found")).to_contain_text(" of 98")
+    page.evaluate("location.hash = 'from=695000&to=720000&find=hit'")
+    page.wait_for_timeout(100)
+    page.keyboard.press("Enter")
+    timeline.expect_selected("hit 70")

@@ -143,3 +143,10 @@ def test_stop_ends_a_query_and_closing_leaves_no_process(viewer, client):
     assert not workers()
     with pytest.raises(ConnectionRefusedError):
         client.ask("outline", known=0)
+
+
+def test_sql_takes_any_text_and_any_path(write, monkeypatch, tmp_path):
+    monkeypatch.setenv("SPANLOOM_CACHE_DIR", str(tmp_path / "c[2]"))
+    with spanloom.convert(write([span("矩阵", 0, 1)]), "g[1]*?.loom") as trace:
+        query = "SELECT depth AS \"µs\" FROM spans WHERE name LIKE '%矩阵%' AND ';' <> '';"
+        assert Client(trace.view(browser=False).url).ask("sql", query=query)["rows"] == [["0"]]

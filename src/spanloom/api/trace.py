@@ -5,7 +5,7 @@ import shutil
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -22,7 +22,18 @@ if TYPE_CHECKING:
     from spanloom.viewer.scene import Snapshot
     from spanloom.viewer.viewer import Viewer
 
-_FOLLOWED_SPANS = 3_000_000
+_FOLLOWED_EVENTS = 3_000_000
+
+
+class _Followed:
+    """A recording's folder, wherever it is moved to. Recording runs only on Linux."""
+
+    def __init__(self, folder: Path) -> None:
+        self._descriptor = os.open(folder, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def __fspath__(self) -> str:
+        return os.readlink(f"/proc/self/fd/{self._descriptor}")
 
 
 class Trace:
@@ -34,9 +45,9 @@ class Trace:
         entry: cache.Entry | None = None,
         *,
         is_temporary: bool = False,
-        growing: Path | None = None,
+        growing: "_Followed | None" = None,
     ) -> None:
-        self._stored, self._is_temporary, self._growing = stored, is_temporary, growing
+        self._stored, self._growing = stored, growing
         self._viewers: set[Viewer] = set()
         self._release = weakref.finalize(self, _release, stored, entry, is_temporary, os.getpid())
 
@@ -51,9 +62,10 @@ class Trace:
 
     def close(self) -> None:
         """Stop its viewers, free its memory, and let the cache evict it."""
-        for viewer in list(self._viewers):
-            viewer.close()
-        self._release()
+        with ExitStack() as closing:
+            closing.callback(self._release)
+            for viewer in list(self._viewers):
+                closing.callback(viewer.close)
 
     @property
     def name(self) -> str:
@@ -140,7 +152,7 @@ class Trace:
         from spanloom.viewer.scene import Snapshot
 
         reopen = partial(snapshot_for_viewer, self._growing) if self._growing else None
-        return Snapshot(self._open(), close, self._is_temporary, reopen)
+        return Snapshot(self._open(), close, reopen)
 
     def _open(self) -> StoredTrace:
         if not self._release.alive:
@@ -156,17 +168,17 @@ def open(path: str | os.PathLike[str]) -> Trace:
     return _open(os.fspath(path), None)
 
 
-def _open(name: str, newest_spans: int | None) -> Trace:
+def _open(name: str, newest_events: int | None) -> Trace:
     growing = None
     if folder := _stored_folder(name):
         if "recording" not in (stored := StoredTrace(folder, name)).manifest:
             return Trace(stored)
         from spanloom.api.unfinished import snapshot_of
 
-        entry, is_temporary = snapshot_of(folder, newest_spans)
+        entry, is_temporary = snapshot_of(folder, newest_events)
         if entry is None:
             return Trace(StoredTrace(folder, name))
-        growing = folder.absolute() if is_temporary else None
+        growing = _Followed(folder) if is_temporary else None
     else:
         entry, is_temporary = conversion.cached(name)
     return Trace(StoredTrace(entry.path, name), entry, is_temporary=is_temporary, growing=growing)
@@ -174,7 +186,7 @@ def _open(name: str, newest_spans: int | None) -> Trace:
 
 def snapshot_for_viewer(path: str | os.PathLike[str], is_whole: bool = False) -> "Snapshot":
     """Following a recording costs the same however long it is, since only its end is read."""
-    trace = _open(os.fspath(path), None if is_whole else _FOLLOWED_SPANS)
+    trace = _open(os.fspath(path), None if is_whole else _FOLLOWED_EVENTS)
     return trace._snapshot(trace.close)
 
 

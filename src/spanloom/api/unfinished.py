@@ -15,10 +15,10 @@ class _MovedOnError(Exception):
     pass
 
 
-def snapshot_of(folder: Path, newest_spans: int | None) -> tuple[cache.Entry | None, bool]:
+def snapshot_of(folder: Path, newest_events: int | None) -> tuple[cache.Entry | None, bool]:
     """The trace so far, and whether that is good for this one use only. None if it is whole.
 
-    With `newest_spans`, a recording that goes on is cut to about that many.
+    With `newest_events`, a recording that goes on is cut to about that many.
     """
     state = settle(folder)
     is_within_reach = state != "recording_cut_off"
@@ -26,8 +26,8 @@ def snapshot_of(folder: Path, newest_spans: int | None) -> tuple[cache.Entry | N
     def fill(target: Path) -> None:
         try:
             ledger = Ledger(folder)
-            if newest_spans and is_within_reach:
-                ledger.leave_out(newest_spans)
+            if newest_events and is_within_reach:
+                ledger.leave_out(newest_events)
             ledger.copy_to(target)
         except FileNotFoundError as error:
             raise _MovedOnError(error.filename) from error

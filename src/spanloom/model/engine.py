@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 from pathlib import Path
 from queue import SimpleQueue
@@ -20,6 +21,11 @@ Result = TypeVar("Result")
 
 _WORKING_BYTES_PER_THREAD = 96 << 20
 BATCH_ROWS = 1 << 17
+
+# For a caller that may have to interrupt whatever is run on its behalf.
+on_connect: ContextVar[Callable[["duckdb.DuckDBPyConnection"], None]] = ContextVar(
+    "on_connect", default=lambda connection: None
+)
 
 
 @contextmanager
@@ -49,7 +55,10 @@ def connect(spill: Path, *, for_user: bool = False) -> "duckdb.DuckDBPyConnectio
             "autoinstall_known_extensions": False,
         }
     )
-    connection.execute("SET enable_progress_bar = false")
+    # In a notebook without ipywidgets it is off already, and setting it fails.
+    if connection.execute("SELECT current_setting('enable_progress_bar')").fetchall()[0][0]:
+        connection.execute("SET enable_progress_bar = false")
+    on_connect.get()(connection)
     return connection
 
 

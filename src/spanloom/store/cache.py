@@ -28,6 +28,10 @@ def path_of(key: object) -> Path:
     return root() / f"{hashlib.blake2b(repr(key).encode(), digest_size=16).hexdigest()}.entry"
 
 
+def discard(key: object) -> None:
+    _remove(path_of(key))
+
+
 class Entry:
     """The folder for `key`, made by `fill` if it is missing. It is not evicted until closed."""
 

@@ -1,5 +1,6 @@
 """A trace for SQL that is not trusted: one SELECT, which can read this trace and nothing else."""
 
+import glob
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING
 from spanloom.model import engine
 from spanloom.model.errors import QueryError
 from spanloom.store import cache, manifest
-from spanloom.store.stored import StoredTrace
+from spanloom.store.stored import QUERIED, StoredTrace
 
 if TYPE_CHECKING:
     import duckdb
@@ -20,15 +21,15 @@ _TABLE_FUNCTIONS = ("generate_series", "json_each", "json_tree", "range", "unnes
 
 class ConfinedTrace(StoredTrace):
     def _connect(self, spill: Path) -> "duckdb.DuckDBPyConnection":
-        parts = [path.resolve() for table in manifest.TABLES for path in self.parts(table)]
-        derived = [cache.path_of(self._key(kind)).resolve() for kind in ("nesting", "flows")]
+        parts = [path for table in manifest.TABLES for path in self.parts(table)]
+        derived = [cache.path_of(self._key(kind)) for kind in QUERIED]
         database = engine.connect(spill)
         database.execute(f"""
             SET memory_limit = '{MEMORY_BYTES}B';
             SET autoload_known_extensions = false;
             SET GLOBAL python_enable_replacements = false;
-            SET allowed_paths = [{", ".join(map(engine.literal, parts))}];
-            SET allowed_directories = [{", ".join(map(engine.literal, derived))}];
+            SET allowed_paths = [{_listed(parts)}];
+            SET allowed_directories = [{_listed(derived)}];
             SET enable_external_access = false;
             SET allowed_configs = ['enable_progress_bar'];
             SET lock_configuration = true""")
@@ -49,6 +50,12 @@ class ConfinedTrace(StoredTrace):
         if refused := sorted(called.difference(_TABLE_FUNCTIONS)):
             raise QueryError(f"{self.name}: {refused[0]} cannot run here; `spanloom sql` runs it")
         return super()._statements(cursor, text)
+
+
+def _listed(paths: list[Path]) -> str:
+    """DuckDB checks a path as the pattern that it is given, and again as the file that it finds."""
+    forms = (form for path in paths for form in (str(path), str(path.resolve())))
+    return ", ".join(map(engine.literal, {f for form in forms for f in (form, glob.escape(form))}))
 
 
 def _table_functions(node: object) -> Iterator[str]:

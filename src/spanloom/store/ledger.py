@@ -19,12 +19,12 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from spanloom.model.notices import notice_row, notice_totals
 from spanloom.model.schema import EVENT_TABLES, SCHEMAS, Batch
 from spanloom.store import journal, manifest
 from spanloom.store.parts import (
+    latest_ns,
     part_name,
     part_number,
     read_rows,
@@ -35,7 +35,6 @@ from spanloom.store.parts import (
 
 Rows = dict[str, list[pa.RecordBatch]]
 ACTIVITY = ("spans", "marks")
-_START_COLUMN = 1 + SCHEMAS["spans"].get_field_index("start_ns")  # after `span_id`
 
 
 class Keep(NamedTuple):
@@ -130,16 +129,20 @@ class Ledger:
             self.progress["overwritten_ns"] = oldest["end_ns"]
             self.progress["overwritten"] += self._drop_through(oldest["segment"])
 
-    def leave_out(self, span_count: int) -> None:
-        """Let go of the oldest parts, as long as `span_count` spans stay. For a copy only."""
-        parts, count, last = self.source["parts"]["spans"], 0, None
-        while sum(part["rows"] for part in parts[1:]) >= span_count:
-            last = self.folder.absolute() / parts[0]["file"]
-            count += self._drop_through(part_number(last.name))
-        if last:
-            starts = pq.read_metadata(last).row_group(0).column(_START_COLUMN).statistics
-            row = notice_row("left_out", count, start_ns=self._start_ns, end_ns=starts.max)
-            self.rows["notices"].append(Batch.of_rows("notices", [row]).rows)
+    def leave_out(self, event_count: int) -> None:
+        """Let go of the oldest parts, as long as `event_count` events stay. For a copy only."""
+        by_segment = defaultdict(list)
+        for part in (part for table in EVENT_TABLES for part in self.source["parts"][table]):
+            by_segment[part_number(part["file"])].append(part)
+        for segment in sorted(by_segment, reverse=True):
+            if event_count <= 0:
+                files = (self.folder.absolute() / part["file"] for part in by_segment[segment])
+                end_ns = max(map(latest_ns, files))
+                count = self._drop_through(segment)
+                row = notice_row("left_out", count, start_ns=self._start_ns, end_ns=end_ns)
+                self.rows["notices"].append(Batch.of_rows("notices", [row]).rows)
+                return
+            event_count -= sum(part["rows"] for part in by_segment[segment])
 
     def _drop_through(self, segment: int) -> int:
         """Forget the events of `segment` and all before it, and count them."""
@@ -150,6 +153,8 @@ class Ledger:
                 count += (rows := parts.pop(0)["rows"])
                 if table == "spans":
                     self.source["first_span_id"] = self.source.get("first_span_id", 0) + rows
+                elif table == "marks":
+                    self.source["first_mark_id"] = self.source.get("first_mark_id", 0) + rows
         return count
 
     def copy_to(self, folder: Path) -> None:

@@ -29,6 +29,7 @@ class Source(TypedDict):
     metadata: str
     parts: dict[str, list[Part]]
     first_span_id: NotRequired[int]
+    first_mark_id: NotRequired[int]
 
 
 class Job(TypedDict):
@@ -121,7 +122,10 @@ def _check(folder: Path, manifest: Any) -> None:
     names = [manifest["id"], *files(manifest)]
     if manifest["format"] != FORMAT or not all(map(_PLAIN_NAME.fullmatch, names)):
         raise ValueError
-    numbers = [source.get("first_span_id", 0) for source in manifest["sources"]]
+    firsts = ("first_span_id", "first_mark_id")
+    numbers = [source.get(key, 0) for source in manifest["sources"] for key in firsts]
+    if "job" in manifest:
+        numbers += [manifest["job"]["start_ns"], manifest["job"]["end_ns"]]
     if "recording" in manifest:
         progress = manifest["recording"]
         numbers += [progress[key] for key in ("segment", "overwritten", "overwritten_ns")]

@@ -68,7 +68,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except MemoryError:
         raise
-    except (pa.ArrowException, OSError, ValueError, TypeError, KeyError) as error:
+    except (pa.ArrowException, OSError, ValueError, TypeError, KeyError, AttributeError) as error:
         raise TraceError(f"{path}: cannot be read ({' '.join(str(error).split())})") from error
 
 
@@ -79,5 +79,17 @@ def read_rows(table: str, paths: Iterable[Path]) -> list[dict[str, Any]]:
         with reading(path), pq.ParquetFile(path) as file:
             if file.schema_arrow.names != SCHEMAS[table].names:
                 raise ValueError("it has other columns")
-            rows += file.read(use_threads=False).to_pylist()
+            found = file.read(use_threads=False)
+            if any(found[field.name].null_count for field in SCHEMAS[table] if not field.nullable):
+                raise ValueError("a value is missing")
+            rows += found.to_pylist()
     return rows
+
+
+def latest_ns(path: Path) -> int:
+    """The last start or time in a part of events, from its statistics."""
+    described = pq.read_metadata(path)
+    names = described.schema.names
+    column = names.index("start_ns" if "start_ns" in names else "time_ns")
+    groups = map(described.row_group, range(described.num_row_groups))
+    return int(max(group.column(column).statistics.max for group in groups))

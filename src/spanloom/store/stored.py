@@ -24,6 +24,7 @@ _DERIVED_VERSION = 1
 # Until it is needed, derived data is an expression that fails. DuckDB drops the expressions that
 # a query does not use, so the plan tells exactly what must be built.
 _NESTING, _FLOWS = "spanloom_needs_nesting", "spanloom_needs_flows"
+QUERIED = ("nesting", "flows")  # the derived data that a query can use
 _SPANS = """SELECT span_id, track_id, name, category, start_ns, duration_ns,
                    duration_ns IS NULL AS unfinished, correlation, args"""
 
@@ -38,6 +39,7 @@ class StoredTrace:
         self.name = name
         self.manifest = manifest.read(folder)
         self.first_span_id = self.manifest["sources"][0].get("first_span_id", 0)
+        self.first_mark_id = self.manifest["sources"][0].get("first_mark_id", 0)
         self._derived: dict[object, cache.Entry] = {}
         self._lock = threading.RLock()
         self._database: duckdb.DuckDBPyConnection | None = None
@@ -48,6 +50,8 @@ class StoredTrace:
         while self._derived:
             entry = self._derived.popitem()[1]
             entry.discard() if discard_derived else entry.close()
+        for kind in QUERIED if discard_derived else ():  # another process may have made them
+            cache.discard(self._key(kind))
 
     @cached_property
     def metadata(self) -> dict[str, Any]:

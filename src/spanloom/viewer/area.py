@@ -1,11 +1,11 @@
 """Totals by name and a flame graph, for some tracks over a stretch of time."""
 
 import heapq
-import threading
 from typing import Any
 
+from spanloom.viewer import jobs
 from spanloom.viewer._totals import Area
-from spanloom.viewer.asked import Asked, SupersededError
+from spanloom.viewer.asked import Asked
 from spanloom.viewer.scene import Scene
 
 _MOST_PATHS = 1 << 18
@@ -14,16 +14,13 @@ _STEP_ROWS = 1 << 19
 
 
 def totals(scene: Scene, asked: Asked) -> dict[str, Any]:
-    index, is_stale = scene.index, threading.Event()
-    start_ns = asked.number("start")
+    index, start_ns = scene.index, asked.number("start")
     area = Area(start_ns, asked.number("end", start_ns), index.families, _MOST_PATHS)
-    with scene.only(("area", asked.text("page")), is_stale.set):
-        for track in dict.fromkeys(asked.tracks()):
-            spans = area.spans_of(index.spans, track)
-            while spans.feed(area, _STEP_ROWS):
-                index.limit_memory()
-                if is_stale.is_set():
-                    raise SupersededError
+    for track in dict.fromkeys(asked.tracks()):
+        spans = area.spans_of(index.spans, track)
+        while spans.feed(area, _STEP_ROWS):
+            index.limit_memory()
+            jobs.check()
 
     def described(total_ns: int, self_ns: int, count: int, name: int) -> dict[str, Any]:
         return {

@@ -23,7 +23,7 @@ def details(scene: Scene, asked: Asked) -> dict[str, Any] | None:
     """None if there is no such event."""
     trace, index, given = scene.trace, scene.index, asked.text("id")
     is_mark = given.startswith("m")
-    row = place = int(given[1:]) - (0 if is_mark else trace.first_span_id)
+    row = place = index.row_of(given)
     for path, count in trace.parts("marks" if is_mark else "spans").items():  # noqa: B007
         if 0 <= place < count:
             break
@@ -41,11 +41,16 @@ def details(scene: Scene, asked: Asked) -> dict[str, Any] | None:
     inner = index.around(track, event["depth"] + 1, start_ns)[1]
     return {
         "event": event,
+        "span_id": None if is_mark else str(row + trace.first_span_id),
         "name": _cut(name),
         "category": category,
         "correlation": None if correlation is None else str(correlation),
-        "args": [(key, _cut(text)) for key, text in islice(_arguments(args), _MOST_ARGUMENTS)],
-        "parents": index.holding(track, start_ns, end_ns, event["depth"])[:_MOST_PARENTS],
+        "args": [
+            (key, _cut(text)) for key, text in islice(_arguments(args or "{}"), _MOST_ARGUMENTS)
+        ],
+        "parents": index.holding(track, start_ns, max(end_ns, start_ns + 1), event["depth"])[
+            :_MOST_PARENTS
+        ],
         "child": inner if inner and int(inner["start"]) < end_ns else None,
         "previous": index.around(track, event["depth"], start_ns, row)[0],
         "next": index.around(track, event["depth"], start_ns, row + 1)[1],
@@ -57,12 +62,11 @@ def flows(scene: Scene, asked: Asked) -> dict[str, Any]:
     track, start_ns, end_ns = (asked.number(name) for name in ("track", "start", "end"))
     if not scene.trace.row_count("flow_ends"):
         return {"flows": [], "is_cut": False}
-    ends, job = scene.trace.stored("flow_ends"), ("flows", asked.text("page"))
+    ends = scene.trace.stored("flow_ends")
     within = f"BETWEEN {start_ns} AND {end_ns}"
     ids = scene.rows(
         f"""SELECT flow_id FROM {ends} WHERE track_id = {track} AND time_ns {within}
             GROUP BY flow_id ORDER BY min(time_ns) LIMIT {_MOST_FLOWS + 1}""",
-        job,
     )
     listed = ", ".join(f"{engine.literal(flow_id)}" for (flow_id,) in ids) or "NULL"
     joined = scene.rows(
@@ -72,7 +76,6 @@ def flows(scene: Scene, asked: Asked) -> dict[str, Any]:
               AND ((from_track = {track} AND from_ns {within})
                    OR (to_track = {track} AND to_ns {within}))
             LIMIT {_MOST_FLOWS + 1}""",
-        job,
     )
     found = []
     for name, *places in joined[:_MOST_FLOWS]:

@@ -11,6 +11,7 @@ from spanloom.viewer._paint import Painter
 from spanloom.viewer.asked import Asked
 from spanloom.viewer.index import Event
 from spanloom.viewer.scene import Scene
+from spanloom.viewer.search import pattern_of
 
 _MOST_PIXELS, _MOST_ROWS = 16_384, 2048
 _LAST_NS = (1 << 63) - 1
@@ -20,7 +21,7 @@ def frame(scene: Scene, asked: Asked) -> bytes:
     """Four bytes of length, JSON with each row's labels, then each row's bytes."""
     index, painter = scene.index, _painter(asked)
     label_pixels = asked.number("label_pixels", 1, _MOST_PIXELS)
-    matches = scene.matches(asked.text("find"))
+    matches = scene.matches(pattern_of(asked.text("find")))
     strips, labels = [], list[list[tuple[int, int, int, int]]]()
     for row in asked.parts("rows", _MOST_ROWS):
         if row.has("series"):

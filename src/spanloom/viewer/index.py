@@ -9,9 +9,9 @@ from typing import Any, TypedDict
 
 import pyarrow as pa
 
+from spanloom.model.labels import shortened
 from spanloom.store.stored import StoredTrace
 from spanloom.viewer._lanes import Lanes
-from spanloom.viewer.labels import shortened
 
 _VERSION = 1
 _TABLES = ("spans", "marks", "samples")
@@ -101,7 +101,8 @@ class Index:
             found = self.spans.around(track, depth, start_ns, _AFTER_ALL_ROWS)[0]
             if found and found[0] + found[1] >= end_ns:
                 holders.append(self._event(track, depth, found))
-        return holders
+        # As for `parent_id`: where spans overlap, the deepest need not be the innermost.
+        return sorted(holders, key=lambda each: (-int(each["start"]), int(each["duration"])))
 
     def limit_memory(self) -> None:
         """Pages that were read count as ours until we let go. They stay in the page cache."""
@@ -114,10 +115,32 @@ class Index:
                 mapped.madvise(mmap.MADV_DONTNEED)
             self._resident_bytes = psutil.Process().memory_info().rss
 
+    def _id_of(self, track: int, depth: int, found: Found) -> str:
+        """An unfinished span goes by its place, since its row moves while a recording grows."""
+        start_ns, row, is_unfinished = found[0], found[2], found[4]
+        if depth == MARKS:
+            return f"m{row + self.trace.first_mark_id}"
+        return (
+            f"u{track}_{depth}_{start_ns}"
+            if is_unfinished
+            else f"s{row + self.trace.first_span_id}"
+        )
+
+    def row_of(self, event_id: str) -> int:
+        """In the table of marks or of spans; negative if there is none."""
+        if not event_id.startswith("u"):
+            is_mark = event_id.startswith("m")
+            return int(event_id[1:]) - (
+                self.trace.first_mark_id if is_mark else self.trace.first_span_id
+            )
+        track, depth, start_ns = map(int, event_id[1:].split("_"))
+        found = self.spans.around(track, depth, start_ns, 0)[1]
+        return found[2] if found and found[0] == start_ns else -1
+
     def _event(self, track: int, depth: int, found: Found) -> Event:
-        start_ns, duration_ns, row, name, is_unfinished, self_ns = found
+        start_ns, duration_ns, _, name, is_unfinished, self_ns = found
         return Event(
-            id=f"m{row}" if depth == MARKS else f"s{row + self.trace.first_span_id}",
+            id=self._id_of(track, depth, found),
             track=track,
             depth=depth,
             start=str(start_ns),

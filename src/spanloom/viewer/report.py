@@ -8,9 +8,9 @@ from typing import Any
 
 from spanloom.analysis.steps import steps_of
 from spanloom.analysis.summary import summarize
+from spanloom.model.labels import shortened
 from spanloom.viewer._names import colour_of
 from spanloom.viewer.asked import Asked
-from spanloom.viewer.labels import shortened
 from spanloom.viewer.scene import Scene
 
 Row = dict[str, Any]
@@ -54,7 +54,7 @@ def summary(scene: Scene, asked: Asked) -> Row:
             {"duration_ns": "duration"},
             [
                 {"label": step["name"], "value": float(step["duration"])}
-                | {"duration_ns": step["duration"], "link": {"select": step["id"]}}
+                | {"duration_ns": step["duration"], "link": {"go": step["id"]}}
                 for step in finished
             ],
         ),
@@ -110,7 +110,7 @@ def _section(title: str, chart: str, columns: dict[str, str], rows: list[Row]) -
 def _name(row: Row, measure: str) -> Row:
     name = row["name"]
     shown = {"label": shortened(name), "hint": name[:2000], "colour": colour_of(name)}
-    return row | shown | {"value": float(row[measure]), "link": {"find": name[:2000]}}
+    return row | shown | {"value": float(row[measure]), "link": {"find": f'"{name[:2000]}"'}}
 
 
 def _track(row: Row) -> Row:

@@ -107,7 +107,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.NO_CONTENT, "text/plain", b"")
         except (ValueError, RecursionError) as error:
             self._refuse(HTTPStatus.BAD_REQUEST, str(error))
-        except (SpanloomError, OSError, MemoryError) as error:
+        except Exception as error:  # the page shows it, whatever it is
             self._refuse(HTTPStatus.UNPROCESSABLE_ENTITY, str(error) or "out of memory")
         else:
             if isinstance(answer, bytes):

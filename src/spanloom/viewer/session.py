@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from spanloom.model import progress
 from spanloom.model.errors import SpanloomError, TraceError
 from spanloom.viewer.asked import Asked
+from spanloom.viewer.jobs import Jobs, check
 
 if TYPE_CHECKING:
     from spanloom.viewer.scene import Scene, Snapshot
@@ -26,10 +27,13 @@ _QUESTIONS = {
     "flows": "details",
     "search": "search",
     "count": "search",
+    "sightings": "search",
     "totals": "area",
     "steps": "report",
     "summary": "report",
 }
+# Of these, a page wants only its latest.
+_SLOW = ("flows", "search", "count", "sightings", "totals", "sql")
 _LEAST_REST_S, _MOST_REST_S = 0.25, 3
 _REST_PER_WORK = 2  # the recorded program needs the machine more than we do
 
@@ -37,7 +41,7 @@ _REST_PER_WORK = 2  # the recorded program needs the machine more than we do
 class Session:
     def __init__(self) -> None:
         self._scene: Scene | None = None
-        self._generation = 0
+        self._generation, self._jobs = 0, Jobs()
         self._is_settled = threading.Event()
         self._following = threading.Lock()
         self._next_s = 0.0
@@ -74,31 +78,33 @@ class Session:
             self._is_settled.set()
 
     def close(self) -> None:
-        with self._following:
-            scene, self._scene = self._scene, None
         self._is_settled.set()
-        if scene:
-            scene.stop_all()
-            scene.close()
-        if self._sql_box:
-            self._sql_box.close()
+        self._jobs.close()
+        scene, self._scene = self._scene, None
+        with ExitStack() as closing:
+            if scene:
+                closing.callback(scene.close)
+            if self._sql_box:
+                self._sql_box.close()
 
     def answer(self, question: str, asked: Asked) -> object:
         """Raises `ValueError` for a request that the page would not make."""
         if question == "progress":
             return self._task
         self._is_settled.wait()
-        if question == "outline":
-            return self._outline(asked.number("known"), asked.has("whole"))
-        scene = self._current()
-        if question == "sql" and self._sql_box:
-            return self._sql_box.run(scene, asked)
-        if question not in _QUESTIONS:
-            raise ValueError("there is no such request")
-        module = import_module(f"spanloom.viewer.{_QUESTIONS[question]}")
-        answer = getattr(module, question)(scene, asked)
-        scene.index.limit_memory()
-        return answer
+        self._current()
+        with self._jobs.doing((question, asked.text("page")) if question in _SLOW else object()):
+            if question == "outline":
+                return self._outline(asked.number("known"), asked.has("whole"))
+            scene = self._current()
+            if question == "sql" and self._sql_box:
+                return self._sql_box.run(scene, asked)
+            if question not in _QUESTIONS:
+                raise ValueError("there is no such request")
+            module = import_module(f"spanloom.viewer.{_QUESTIONS[question]}")
+            answer = getattr(module, question)(scene, asked)
+            scene.index.limit_memory()
+            return answer
 
     def _current(self) -> "Scene":
         if not (scene := self._scene):
@@ -108,7 +114,9 @@ class Session:
     def _outline(self, known: int, is_whole: bool) -> dict[str, Any]:
         """A growing trace is read again only when a page asks, so unseen it costs nothing."""
         if (known == self._generation or is_whole) and self._current().snapshot.reopen:
-            time.sleep(0 if is_whole else max(0, self._next_s - time.monotonic()))
+            while not is_whole and time.monotonic() < self._next_s:
+                time.sleep(0.05)
+                check()
             with self._following:
                 reopen = self._current().snapshot.reopen
                 if reopen and (known == self._generation or is_whole):

@@ -35,8 +35,9 @@ def _answer(trace: ConfinedTrace, query: str) -> dict[str, Any]:
 
     with trace.query(query) as (cursor, statement):
         # The statement is wrapped in another, where a semicolon cannot stand.
-        ends = [place for place, _ in duckdb.tokenize(statement) if statement[place] == ";"]
-        result = cursor.sql(statement[: min(filter(None, ends), default=None)])
+        encoded = statement.encode()
+        ends = [at for at, _ in duckdb.tokenize(statement) if at and encoded[at : at + 1] == b";"]
+        result = cursor.sql(encoded[: min(ends, default=None)].decode())
         cells = ", ".join(
             f"left(#{place}::VARCHAR, {_MOST_CHARACTERS})"
             for place in range(1, len(result.columns) + 1)
@@ -63,13 +64,11 @@ def main() -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.setitimer(signal.ITIMER_REAL, asked["seconds"])
     try:
-        trace = _TimedTrace(Path(asked["folder"]), asked["name"])
-        try:
-            answer = _answer(trace, asked["query"])
-        finally:
-            trace.close(discard_derived=asked["is_temporary"])
+        answer = _answer(_TimedTrace(Path(asked["folder"]), asked["name"]), asked["query"])
     except SpanloomError as error:
         answer = {"error": str(error)}
+    except Exception as error:
+        answer = {"error": f"{asked['name']}: {str(error) or 'out of memory'}"}
     print(json.dumps(answer), flush=True)
     os._exit(0)
 

@@ -1,5 +1,6 @@
 """`Viewer`: a running server, and the ways to get its page in front of a user."""
 
+import atexit
 import os
 import sys
 import threading
@@ -24,6 +25,7 @@ class Viewer:
         self.url = self._server.address(self._server.token)
         self.port: int = self._server.server_address[1]
         serve = self._server.serve_forever
+        _serving.add(self)
         threading.Thread(target=serve, args=[0.1], name="spanloom-view", daemon=True).start()
 
     def __repr__(self) -> str:
@@ -67,6 +69,25 @@ class Viewer:
     def close(self) -> None:
         if not self.is_closed:
             self._is_closed.set()
+            _serving.discard(self)
             self._server.shutdown()
             self._server.server_close()
             self._session.close()
+
+    def _disown(self) -> None:
+        """In a forked child, which has none of the threads and must not keep the port."""
+        self._is_closed = threading.Event()
+        self._is_closed.set()
+        self._server.socket.close()
+
+
+_serving: set[Viewer] = set()
+
+
+def _for_each(action: Callable[[Viewer], None]) -> None:
+    for viewer in list(_serving):
+        action(viewer)
+
+
+atexit.register(_for_each, Viewer.close)
+os.register_at_fork(after_in_child=lambda: _for_each(Viewer._disown))

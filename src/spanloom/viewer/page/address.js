@@ -7,9 +7,12 @@ import { select, selectArea } from "./selection.js";
 import { on, state, update } from "./state.js";
 import { focus, isSame, setView, wholeView } from "./view.js";
 
+const EVENT_ID = /^([sm]\d{1,18}|u\d{1,9}_\d{1,9}_-?\d{1,19})$/;
 const SETTLE_MS = 200;
+const LONGEST_QUERY = 8000;
 const scroller = byId("scroller");
 let settling = 0;
+let scrolled = 0; // a hidden element says 0
 
 /** @param {string | null | undefined} text */
 function timeOf(text) {
@@ -25,7 +28,7 @@ function write() {
     page: state.page !== "timeline" && state.page,
     from: !isWhole && String(view.start),
     to: !isWhole && String(view.start + view.duration),
-    y: Math.round(scroller.scrollTop),
+    y: Math.round(scrolled),
     select: state.selected?.event.id,
     area: area && [area.start, area.end, ...(area.tracks ?? ["all"])].join("_"),
     panel: state.panel,
@@ -33,6 +36,7 @@ function write() {
     args: state.isFindEverywhere && "1",
     filter: state.filter,
     theme: state.theme,
+    sql: state.query.length <= LONGEST_QUERY && state.query,
   };
   const lists = [
     ...state.pinned.map((key) => ["pin", key]),
@@ -71,7 +75,9 @@ export async function restore() {
   const hasView = from !== null && to !== null;
   setView(hasView ? { start: from, duration: to - from } : wholeView(), true);
   update({ find: fields.get("find") ?? "", isFindEverywhere: fields.has("args") });
-  scroller.scrollTop = Number(fields.get("y"));
+  scrolled = Number(fields.get("y")) || 0;
+  scroller.scrollTop = scrolled;
+  if (fields.has("sql")) update({ query: fields.get("sql") ?? "" });
   const [first, last, ...tracks] = (fields.get("area") ?? "").split("_");
   const [start, end, id] = [timeOf(first), timeOf(last), fields.get("select") ?? ""];
   const chosen =
@@ -79,19 +85,27 @@ export async function restore() {
   selectArea(
     start !== null && end !== null && start <= end ? { start, end, tracks: chosen } : null,
   );
-  if (/^[sm]\d+$/.test(id)) await select(id, "stay");
-  update(shown);
+  if (EVENT_ID.test(id)) await select(id, "stay");
+  // A link, which the page never writes itself, says where to go and leaves the rest to the page.
+  if (fields.has("go") || fields.has("at")) await goTo(Object.fromEntries(fields), "details");
+  else if (fields.has("panel") || hasView) update(shown);
 }
 
 /**
- * Goes to a link's `select`, `find`, `filter`, `track`, or time from `at` to `until`.
+ * Goes to a link's `page`, event `go`, `find`, `filter`, `track`, or time from `at` to `until`.
  * The browser's Back returns.
  * @param {Link} link
  */
 export async function follow(link, panel = "details") {
   write();
   history.pushState(null, "", location.hash);
-  update({ page: "timeline" });
+  await goTo(link, panel);
+}
+
+/** @param {Link} link @param {string} panel */
+async function goTo(link, panel) {
+  update({ page: link.page ?? "timeline" });
+  scroller.scrollTop = scrolled;
   if (link.filter) update({ filter: link.filter });
   const [at, until] = [timeOf(link.at), timeOf(link.until)];
   if (at !== null) {
@@ -101,7 +115,7 @@ export async function follow(link, panel = "details") {
     focus(at, end);
   }
   if (link.track) reveal(Number(link.track));
-  if (link.select) await select(link.select, "zoom", panel);
+  if (EVENT_ID.test(link.go ?? "")) await select(link.go, "zoom", panel);
   if (link.find) {
     update({ find: link.find, isFindEverywhere: false });
     if (panel !== "sql") await findNext(1);
@@ -121,8 +135,12 @@ on(
     "page",
     "panel",
     "theme",
+    "query",
   ],
   writeSoon,
 );
-scroller.addEventListener("scroll", writeSoon);
+scroller.addEventListener("scroll", () => {
+  if (state.page === "timeline") scrolled = scroller.scrollTop;
+  writeSoon();
+});
 addEventListener("popstate", () => state.outline && restore());

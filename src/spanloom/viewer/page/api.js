@@ -3,6 +3,8 @@
 // The server ends this page's slow request when it makes another of the same kind.
 const page = String(Math.random());
 
+export const SILENCE = "spanloom no longer answers. Run it again, and open its new address.";
+
 export class Superseded extends Error {}
 
 /** @param {string} question @param {object} fields */
@@ -11,8 +13,9 @@ export async function send(question, fields) {
     typeof value === "bigint" ? String(value) : value,
   );
   const response = await fetch(question, { method: "POST", body }).catch(() => {
-    throw new Error("spanloom no longer answers. Run it again, and open its new address.");
+    throw new Error(SILENCE);
   });
+  dispatchEvent(new Event("answered"));
   if (response.status === 204) throw new Superseded();
   if (!response.ok) throw new Error(await response.text());
   return response;

@@ -52,7 +52,7 @@ function totalsTable(names) {
         swatch(row.colour),
         row.name,
       );
-      return tableRow([name, ...cells], () => update({ find: row.whole_name }));
+      return tableRow([name, ...cells], () => update({ find: `"${row.whole_name}"` }));
     });
   const shown = table([make("th", {}, "name"), ...headings], rows);
   return shown;
@@ -91,4 +91,5 @@ async function draw() {
 }
 
 on(["area", "theme"], draw);
+on(["filter", "pinned"], () => state.area?.tracks === null && draw());
 draw();

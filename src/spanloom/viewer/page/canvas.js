@@ -53,7 +53,7 @@ export function write(context, whole, left, right, y) {
   let shown = text;
   for (let length = text.length; length > 0 && textWidth(context, shown) > room; ) {
     length = Math.min(length - 1, Math.floor((length * room) / textWidth(context, shown)));
-    shown = length > 1 ? `${text.slice(0, length)}…` : "";
+    shown = length > 1 ? `${text.slice(0, length).replace(/[\ud800-\udbff]$/, "")}…` : "";
   }
   if (shown) context.fillText(shown, Math.round(left) + 4, y);
 }

@@ -28,7 +28,7 @@ function linkTo(event) {
 }
 
 /** @param {Details} details */
-function facts({ event, name, category, correlation }) {
+function facts({ event, name, category, correlation, span_id }) {
   const [start, end] = timesOf(event);
   const track = layout.tracks.get(event.track);
   const isMark = event.depth === MARKS;
@@ -47,9 +47,9 @@ function facts({ event, name, category, correlation }) {
       ["Category", category || null],
       ["Track", track && describe(track)],
       ["correlation", correlation],
-      ["span_id", !isMark && event.id.slice(1)],
+      ["span_id", span_id],
     ]),
-    link("Find this name", () => update({ find: name.slice(0, 2000) })),
+    link("Find this name", () => update({ find: `"${name.slice(0, 2000)}"` })),
     end > start && " · ",
     end > start &&
       link("Totals over this span", () => selectArea({ start, end, tracks: [event.track] })),
@@ -60,8 +60,9 @@ function facts({ event, name, category, correlation }) {
 function relations({ parents }) {
   const flows = (state.flows?.flows ?? []).map(({ name, from, to }) => {
     const other = isSelected(from) ? to : from;
-    const delay = exact(BigInt(to.time) - BigInt(from.time));
-    const label = isSelected(from) ? `→ ${delay} later` : `← ${delay} earlier`;
+    const after = BigInt(other.time) - BigInt((other === to ? from : to).time);
+    const delay = after < 0n ? `${exact(-after)} earlier` : `${exact(after)} later`;
+    const label = `${other === to ? "→" : "←"} ${delay}`;
     return /** @type {[string, Node | string]} */ ([
       label,
       other.event ? linkTo(other.event) : name,

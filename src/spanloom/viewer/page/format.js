@@ -43,7 +43,7 @@ export function counted(amount, noun) {
 
 /** @param {number} value */
 export function number(value) {
-  if (Math.abs(value) >= 1e15) return value.toExponential(3);
+  if (Math.abs(value) >= 1e15 || (value && Math.abs(value) < 1e-6)) return value.toExponential(3);
   return (Math.abs(value) >= 1e4 ? grouped : rounded).format(
     Math.abs(value) >= 1e4 ? Math.round(value) : value,
   );

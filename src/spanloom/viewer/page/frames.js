@@ -112,7 +112,7 @@ function plot(levels, pixels, { low, high }) {
   const width = levels.length / 2;
   const rowOf = (/** @type {number} */ level) =>
     Math.round(((255 - level) / 254) * (PLOT_HEIGHT - 1));
-  const zero = rowOf(1 + (254 * -low) / (high - low || 1));
+  const zero = rowOf(1 + 254 * (-low / 2 / (high / 2 - low / 2 || 1)));
   pixels.fill(0);
   for (let x = 0; x < width; x++) {
     if (!levels[2 * x]) continue;

@@ -11,6 +11,7 @@ import { pan, setView, wholeView, zoom } from "./view.js";
 const ZOOM_PER_SECOND = 3.5; // in powers of e
 const PAN_PER_SECOND = 1.2;
 const TAP_SECONDS = 0.05;
+const MOST_WAITING = 4; // or it would run on long after the key is up
 const help = /** @type {HTMLDialogElement} */ (byId("help"));
 
 /** By place on the keyboard, whatever its layout. @type {Map<string, (seconds: number) => void>} */
@@ -21,14 +22,26 @@ const MOVES = new Map([
   ["KeyD", (seconds) => pan(PAN_PER_SECOND * seconds)],
 ]);
 
-/** @param {TraceEvent | null | undefined} event */
-function goTo(event) {
-  if (event) select(event.id, "pan");
+let stepping = Promise.resolve();
+let waiting = 0;
+
+/**
+ * Moves take turns, since each starts from where the last one ends.
+ * @param {(selected: Details) => TraceEvent | null | undefined} next
+ */
+function goTo(next) {
+  if (waiting > MOST_WAITING) return;
+  waiting++;
+  stepping = stepping.then(async () => {
+    const event = state.selected && next(state.selected);
+    if (event) await select(event.id, "pan").catch(() => {});
+    waiting--;
+  });
 }
 
 /** @param {"from" | "to"} here @param {"from" | "to"} there */
 function followFlow(here, there) {
-  goTo(state.flows?.flows.find((flow) => isSelected(flow[here]))?.[there].event);
+  goTo(() => state.flows?.flows.find((flow) => isSelected(flow[here]))?.[there].event);
 }
 
 /** @param {string} id */
@@ -43,8 +56,8 @@ const COMMANDS = {
   n: () => goToStep(1),
   p: () => goToStep(-1),
   q: foldPanel,
-  ",": () => goTo(state.selected?.previous),
-  ".": () => goTo(state.selected?.next),
+  ",": () => goTo((selected) => selected.previous),
+  ".": () => goTo((selected) => selected.next),
   "[": () => followFlow("to", "from"),
   "]": () => followFlow("from", "to"),
   "/": () => typeIn("find"),
@@ -60,8 +73,8 @@ const COMMANDS = {
 const ARROWS = {
   arrowleft: COMMANDS[","],
   arrowright: COMMANDS["."],
-  arrowup: () => goTo(state.selected?.parents[0]),
-  arrowdown: () => goTo(state.selected?.child),
+  arrowup: () => goTo((selected) => selected.parents[0]),
+  arrowdown: () => goTo((selected) => selected.child),
 };
 
 /** @type {Set<string>} */

@@ -16,6 +16,7 @@ export const layout = {
   pinned: /** @type {Placed[]} */ ([]),
   scrolled: /** @type {Placed[]} */ ([]),
   pinnedHeight: 0,
+  pinnedScroll: 0,
   height: 0,
   /** What stands for each track: itself, or the folded group that holds it. */
   places: /** @type {Map<number, Placed>} */ (new Map()),
@@ -89,9 +90,23 @@ export function fixedHeight() {
   return Math.min(layout.pinnedHeight, Math.round(scroller.clientHeight * 0.7));
 }
 
+function pinnedScroll() {
+  return Math.min(layout.pinnedScroll, layout.pinnedHeight - fixedHeight());
+}
+
+/** False if they cannot go further that way. @param {number} amount */
+export function scrollPinned(amount) {
+  const before = pinnedScroll();
+  layout.pinnedScroll = Math.max(before + Math.round(amount), 0);
+  scroller.dispatchEvent(new Event("scroll"));
+  return pinnedScroll() !== before;
+}
+
 /** An item's top on the canvas. @param {Placed} placed */
 export function topOf(placed) {
-  return placed.isPinned ? placed.top : placed.top + fixedHeight() - Math.round(scroller.scrollTop);
+  return placed.isPinned
+    ? placed.top - pinnedScroll()
+    : placed.top + fixedHeight() - Math.round(scroller.scrollTop);
 }
 
 /** The part of the canvas in which an item can be seen. @param {Placed} placed @returns {[number, number]} */
@@ -114,7 +129,9 @@ export function visibleItems(margin = 0) {
     }
     return low;
   };
-  const pinned = layout.pinned.filter((placed) => placed.top < fixedHeight());
+  const pinned = layout.pinned.filter(
+    (placed) => topOf(placed) < fixedHeight() && topOf(placed) + placed.height > 0,
+  );
   return [...scrolled.slice(Math.max(before(from) - 1, 0), before(to)), ...pinned];
 }
 
@@ -186,10 +203,12 @@ export function reveal(track, depth = 0) {
     toggle(placed.item.key);
   }
   const row = rowOf(track, depth);
-  if (!row || row.placed.isPinned) return;
+  if (!row) return;
   const [ceiling, floor] = roomOf(row.placed);
-  if (row.top < ceiling || row.top + row.height > floor)
-    scroller.scrollTop += row.top - (ceiling + floor) / 2;
+  if (row.top >= ceiling && row.top + row.height <= floor) return;
+  const amount = row.top - (ceiling + floor) / 2;
+  if (row.placed.isPinned) scrollPinned(amount);
+  else scroller.scrollTop += amount;
 }
 
 on(["outline"], () => {

@@ -6,6 +6,7 @@ import { state, update } from "./state.js";
 import { loadSteps } from "./steps.js";
 import { endOf, isSame, setView, wholeView } from "./view.js";
 
+const RETRY_MS = 1000;
 const button = byId("live");
 let isPaused = false;
 let resume = () => {};
@@ -32,15 +33,23 @@ async function advance(whole = false) {
     );
   drawButton();
   loadSteps();
+  const { selected } = state;
+  if (selected?.event.unfinished) {
+    const renewed = await ask("details", { id: selected.event.id });
+    if (state.selected === selected) update({ selected: renewed });
+  }
 }
 
 export async function followRecording() {
   drawButton();
   while (state.outline.is_live) {
     await new Promise(requestAnimationFrame); // which waits while the page is hidden
-    if (!isPaused) await advance();
-    else if (state.outline.notices.some(({ kind }) => kind === "left_out")) await advance(true);
-    else {
+    if (!isPaused || state.outline.notices.some(({ kind }) => kind === "left_out")) {
+      await advance(isPaused).catch((error) => {
+        Object.assign(button, { textContent: "Reconnecting", title: error.message });
+        return new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+      });
+    } else {
       await new Promise((resolve) => {
         resume = () => resolve(null);
       });

@@ -6,8 +6,8 @@ import "./details.js";
 import "./area.js";
 import "./sql.js";
 import "./summary.js";
-import { restore } from "./address.js";
-import { ask, Superseded } from "./api.js";
+import { follow, restore } from "./address.js";
+import { ask, SILENCE, Superseded } from "./api.js";
 import { byId, tabs } from "./dom.js";
 import { counted } from "./format.js";
 import { followRecording } from "./live.js";
@@ -16,7 +16,7 @@ import { loadSteps } from "./steps.js";
 import { machineName } from "./tree.js";
 
 const PROGRESS_MS = 250;
-const showPage = tabs("pages", (page) => state.outline && update({ page }));
+const showPage = tabs("pages", (page) => state.outline && follow({ page }));
 
 /** @param {number} ms */
 function sleep(ms) {
@@ -54,8 +54,12 @@ addEventListener("unhandledrejection", (event) => {
   else Object.assign(byId("trouble"), { hidden: false, textContent: event.reason.message });
 });
 byId("trouble").onclick = () => Object.assign(byId("trouble"), { hidden: true });
-byId("notices").onclick = () => update({ page: "summary" });
+byId("notices").onclick = () => follow({ page: "summary" });
 on(["outline"], drawHeader);
+addEventListener(
+  "answered",
+  () => byId("trouble").textContent === SILENCE && Object.assign(byId("trouble"), { hidden: true }),
+);
 on(["page"], () => showPage(state.page));
 
 async function open() {

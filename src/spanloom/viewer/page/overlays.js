@@ -5,7 +5,7 @@ import { counted } from "./format.js";
 import { layout, MARKS, roomOf, rowOf, topOf, visibleItems } from "./layout.js";
 import { state } from "./state.js";
 import { colours } from "./theme.js";
-import { shareOf, timesOf } from "./view.js";
+import { shareOf, timeAt, timesOf } from "./view.js";
 
 /** @typedef {{context: CanvasRenderingContext2D, width: number, height: number}} Surface */
 
@@ -75,6 +75,18 @@ export function drawArea({ context, width, height }) {
     }
   }
   context.globalAlpha = 1;
+}
+
+/** A notch above each track where a match starts. @param {Surface} surface */
+export function drawSightings({ context, width }) {
+  const { sightings } = state;
+  if (!sightings) return;
+  context.fillStyle = colours.accent;
+  for (const [track, share] of sightings.seen) {
+    const placed = layout.places.get(track);
+    const [top, size] = placed ? seenPart(placed) : [0, 0];
+    if (size) context.fillRect(xOf(timeAt(share, sightings.view), width), top, 4, 4);
+  }
 }
 
 /** The tracks whose spans an item stands for. @param {Placed} placed */

@@ -5,15 +5,16 @@ import { shareAcross } from "./canvas.js";
 import { byId, drag, hideTip, make, showTip } from "./dom.js";
 import { duration, exact } from "./format.js";
 import { frameWidth, rowRequest } from "./frames.js";
-import { itemAt, laneAt, layout, MARKS } from "./layout.js";
+import { fixedHeight, itemAt, laneAt, layout, MARKS, reveal, scrollPinned } from "./layout.js";
 import { gapText, placeOfGap, spanTracksOf } from "./overlays.js";
-import { select, selectArea } from "./selection.js";
+import { focusOnSelection, select, selectArea } from "./selection.js";
 import { on, state, update } from "./state.js";
 import { swatch } from "./theme.js";
 import { pan, shareOf, timeAt, wholeView, zoom } from "./view.js";
 
 const [tracks, ruler, overview, scroller] = ["tracks", "ruler", "overview", "scroller"].map(byId);
 const CLICK_SLACK = 4;
+const DOUBLE_CLICK_MS = 600;
 
 /** Where the keys zoom. */
 export let pointerShare = 0.5;
@@ -96,23 +97,33 @@ function dragArea(down, isAcrossAll) {
   const timeOf = (/** @type {PointerEvent} */ pointer) =>
     timeAt(Math.min(Math.max(shareAcross(tracks, pointer), 0), 1));
   const [began, first] = [timeOf(down), placeOf(down)];
+  let hasMoved = false;
   const move = (/** @type {PointerEvent} */ pointer) => {
+    if (hasMoved && !state.draft) return; // Esc has cleared it
     if (!state.draft && Math.abs(pointer.clientX - down.clientX) < CLICK_SLACK) return;
+    hasMoved = true;
+    const y = yOf(pointer);
+    if (!isAcrossAll) scroller.scrollTop += Math.max(y - tracks.clientHeight, 0) + Math.min(y, 0);
     const [time, last] = [timeOf(pointer), placeOf(pointer)];
     const chosen = items.slice(Math.min(first, last), Math.max(first, last) + 1);
     const [start, end] = time < began ? [time, began] : [began, time];
     update({ draft: { start, end, tracks: isAcrossAll ? null : chosen.flatMap(spanTracksOf) } });
   };
-  drag(down, move, () =>
-    state.draft || isAcrossAll ? selectArea(state.draft) : click(down, "stay"),
-  );
+  drag(down, move, () => (hasMoved || isAcrossAll ? selectArea(state.draft) : click(down)));
 }
 
-/** @param {MouseEvent} pointer @param {"stay" | "zoom"} move */
-async function click(pointer, move) {
-  const event = await eventAt(pointer);
-  if (event) await select(event.id, move);
-  else selectArea(null);
+let clicked = { at: -Infinity, done: Promise.resolve() };
+
+/** @param {MouseEvent} pointer */
+function click(pointer) {
+  const choose = async () => {
+    const event = await eventAt(pointer);
+    if (!event) return selectArea(null);
+    await select(event.id, "stay");
+    // The panel may have opened over it.
+    if (yOf(pointer) > tracks.clientHeight) reveal(event.track, event.depth);
+  };
+  clicked = { at: pointer.timeStamp, done: choose() };
 }
 
 /** The pointers that hold the timeline: one pans it, and two pinch it. @type {Map<number, PointerEvent>} */
@@ -153,7 +164,7 @@ function hold(down) {
       up.pointerType === "touch" &&
       Math.hypot(up.clientX - down.clientX, up.clientY - down.clientY) < CLICK_SLACK;
     if (held.size) grip = measureGrip();
-    else if (isTap) click(up, "stay");
+    else if (isTap) click(up);
   });
 }
 
@@ -167,7 +178,7 @@ function turn(wheel) {
     const share = shareAcross(tracks, wheel);
     const still = wheel.currentTarget === overview ? shareOf(timeAt(share, wholeView())) : share;
     zoom(Math.exp(Math.min(Math.max(down, -40), 40) / 100), Math.min(Math.max(still, 0), 1));
-  } else {
+  } else if (yOf(wheel) >= fixedHeight() || !scrollPinned(down)) {
     return;
   }
   wheel.preventDefault();
@@ -186,7 +197,12 @@ for (const canvas of [tracks, ruler]) {
 }
 for (const canvas of [tracks, ruler, overview])
   canvas.addEventListener("wheel", turn, { passive: false });
-tracks.ondblclick = (pointer) => click(pointer, "zoom");
+// Its second half may land on the panel.
+addEventListener("dblclick", (pointer) => {
+  if (pointer.timeStamp - clicked.at < DOUBLE_CLICK_MS)
+    clicked.done.then(focusOnSelection, () => {});
+});
 tracks.onpointerleave = () => hover(null);
 scroller.addEventListener("scroll", () => hover(null));
-on(["view", "page"], () => hover(null));
+on(["page"], () => hover(null));
+on(["view"], () => hover(hovering));

@@ -5,6 +5,7 @@ import { byId, inputById } from "./dom.js";
 import { count } from "./format.js";
 import { select } from "./selection.js";
 import { on, state, update } from "./state.js";
+import { shareOf, timesOf } from "./view.js";
 
 const TYPING_MS = 200;
 const FAR = 2n ** 63n - 1n;
@@ -22,7 +23,19 @@ class Search {
   /** @type {Match[]} */
   #coming = [];
   #direction = 1;
+  #pending = 0;
   #moving = Promise.resolve();
+
+  /** Whether the user has gone elsewhere since it began or last moved. */
+  isLeft() {
+    if (this.#pending) return false;
+    if (this.#offset === null) return this.#began !== state.view.start;
+    const share = shareOf(BigInt(this.#last.time));
+    const isSelected = state.selected?.event.start === this.#last.time;
+    const endShare =
+      state.selected && isSelected ? shareOf(timesOf(state.selected.event)[1]) : share;
+    return share > 1 || endShare < 0;
+  }
 
   async count() {
     this.counts = await newestCount(ask("count", { ...this.#terms, time: this.#began }));
@@ -31,7 +44,8 @@ class Search {
 
   /** Moves take turns, so that none is lost when they come quickly. @param {1 | -1} direction */
   move(direction) {
-    const moved = this.#moving.then(() => this.#move(direction));
+    this.#pending++;
+    const moved = this.#moving.then(() => this.#move(direction)).finally(() => this.#pending--);
     this.#moving = moved.catch(() => {});
     return moved;
   }
@@ -51,7 +65,7 @@ class Search {
     this.#last = { time: match[1], place: match[2] };
     this.#offset = this.#offset === null ? Math.min(direction, 0) : this.#offset + direction;
     this.#tell();
-    select(match[0], "pan");
+    await select(match[0], "pan");
   }
 
   #tell() {
@@ -71,6 +85,7 @@ let typing = 0;
 export function findNext(direction) {
   clearTimeout(typing);
   if (box.value !== shownText()) update({ find: box.value });
+  if (search?.isLeft()) begin();
   return search?.move(direction);
 }
 
@@ -89,6 +104,22 @@ on(["find", "isFindEverywhere"], () => {
   box.value = shownText();
   everywhere.checked = state.isFindEverywhere;
   begin();
+});
+let sighting = 0;
+const newestSightings = latest();
+
+async function sight() {
+  const { view, find, isFindEverywhere: everywhere } = state;
+  const found = await newestSightings(
+    find ? ask("sightings", { ...view, find, everywhere }) : null,
+  );
+  update({ sightings: found && { ...found, view } });
+}
+
+on(["find", "isFindEverywhere"], () => update({ sightings: null }));
+on(["find", "isFindEverywhere", "view"], () => {
+  clearTimeout(sighting);
+  sighting = setTimeout(sight, TYPING_MS);
 });
 on(["outline"], () => search?.counts && search.count());
 box.oninput = () => {

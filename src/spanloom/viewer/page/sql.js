@@ -4,7 +4,7 @@ import { follow } from "./address.js";
 import { ask, Superseded } from "./api.js";
 import { byId, fill, inputById, make, table, tableRow } from "./dom.js";
 import { counted } from "./format.js";
-import { on, state } from "./state.js";
+import { on, state, update } from "./state.js";
 
 const [query, button, ran] = [inputById("query"), byId("run"), byId("ran")];
 let running = 0;
@@ -15,11 +15,11 @@ function linkOf(columns, row) {
   const first = (...names) =>
     names.map((name) => row[columns.indexOf(name)]).find((cell) => /^-?\d+$/.test(cell ?? ""));
   const [id, track] = [first("span_id"), first("track_id", "from_track", "to_track")];
-  if (id) return { select: `s${id}` };
+  if (id) return { go: `s${id}` };
   const [at, length] = [first("start_ns", "time_ns", "from_ns", "to_ns"), first("duration_ns")];
   const until = at && length ? String(BigInt(at) + BigInt(length)) : first("end_ns", "to_ns");
   const name = row[columns.indexOf("name")];
-  if (!at && name) return { find: name };
+  if (!at && name) return { find: `"${name}"` };
   return at || track
     ? { ...(track && { track }), ...(at && { at }), ...(at && until && { until }) }
     : null;
@@ -70,6 +70,10 @@ async function run() {
 }
 
 button.onclick = () => (running ? ask("sql") : run());
+query.oninput = () => update({ query: query.value });
+on(["query"], () => {
+  if (query.value !== state.query) query.value = state.query;
+});
 query.onkeydown = (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) run();
 };

@@ -10,6 +10,8 @@ export const state = {
   filter: "",
   find: "",
   isFindEverywhere: false,
+  sightings: /** @type {(Answers["sightings"] & {view: View}) | null} */ (null),
+  query: "",
   hovered: /** @type {TraceEvent | null} */ (null),
   selected: /** @type {Details | null} */ (null),
   flows: /** @type {Flows | null} */ (null),

@@ -105,7 +105,8 @@ let generation = 0;
 let isLoading = false;
 
 function draw() {
-  if (!summary) return;
+  // A row must outlast a click on it, however fast the trace grows.
+  if (!summary || page.matches(":active")) return;
   const figures = summary.figures.map(([key, value]) =>
     make("div", { className: "faint" }, make("b", {}, written(key, value)), key.replace("_ns", "")),
   );
@@ -138,3 +139,4 @@ async function load() {
 
 on(["page", "outline"], load);
 on(["theme"], draw);
+page.onpointerup = () => state.outline.is_live && setTimeout(draw);

@@ -6,7 +6,7 @@ import { refresh } from "./frames.js";
 import { drawHeadings } from "./headings.js";
 import { drawLane } from "./lanes.js";
 import { fixedHeight, lanesOf, resize, topOf, visibleItems } from "./layout.js";
-import { drawArea, drawGaps, drawSelection, xOf } from "./overlays.js";
+import { drawArea, drawGaps, drawSelection, drawSightings, xOf } from "./overlays.js";
 import { drawOverview } from "./overview.js";
 import { drawRuler, ticks } from "./ruler.js";
 import { on, state } from "./state.js";
@@ -54,6 +54,7 @@ function draw() {
     surface.context.fillRect(0, fixedHeight() - 1, surface.width, 1);
   }
   drawGaps(surface);
+  drawSightings(surface);
   drawArea(surface);
   drawSelection(surface);
   drawRuler();
@@ -79,8 +80,8 @@ on(
   ["outline", "view", "toggled", "pinned", "filter", "find", "isFindEverywhere", "theme", "page"],
   renew,
 );
-on(["steps", "hovered", "selected", "flows", "area", "draft"], redraw);
-byId("scroller").onscroll = renew;
+on(["steps", "sightings", "hovered", "selected", "flows", "area", "draft"], redraw);
+byId("scroller").addEventListener("scroll", renew);
 new ResizeObserver(() => {
   resize();
   renew();

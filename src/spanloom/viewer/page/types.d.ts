@@ -66,6 +66,7 @@ interface TraceEvent {
 
 interface Details {
   event: TraceEvent;
+  span_id: string | null;
   name: string;
   category: string;
   correlation: string | null;
@@ -149,6 +150,8 @@ interface Answers {
   flows: Flows;
   search: Match[];
   count: { total: number; before: number };
+  /** Tracks with shares of the view, and shares of the whole. */
+  sightings: { seen: [number, number][]; whole: number[] };
   totals: Totals;
   steps: Step[];
   summary: { figures: [string, string][]; sections: Section[] };
