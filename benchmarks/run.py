@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import analysing
 import recording
 import viewing
 from measure import HERE, SPANLOOM, FailedError, alternate, print_table, run
@@ -108,14 +109,15 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument(
-        "--only", choices=["open", "spans", "start-up", "view", "pan", *recording.JOBS]
+        "--only",
+        choices=["open", "spans", "start-up", "view", "pan", *analysing.JOBS, *recording.JOBS],
     )
     options = parser.parse_args()
     all_agree = True
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["SPANLOOM_CACHE_DIR"] = str(cache := folder / "cache")
-        if options.only in (None, "open", "view", "pan") and not options.traces:
+        if options.only in (None, "open", "view", "pan", *analysing.JOBS) and not options.traces:
             options.traces = [folder / "transformer.json"]
             run(sys.executable, HERE / "workload.py", 60, options.traces[0], "--shapes")
         if options.only in (None, "view"):
@@ -125,6 +127,9 @@ def main():
         if options.only in (None, "open"):
             for path in options.traces:
                 all_agree &= opening(path, options.peers, options.rounds, cache)
+        for name, job in analysing.JOBS.items():
+            if options.only == name:  # they need traces of a GPU
+                job(options.traces, options.rounds, folder)
         if options.only in (None, "spans"):
             spans(folder)
         if options.only in (None, "start-up"):

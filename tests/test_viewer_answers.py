@@ -164,7 +164,7 @@ def test_a_lost_time_of_zero_does_not_stretch_the_view(serve, tmp_path):
 def test_a_trace_without_events_has_an_outline_and_a_summary(serve, tmp_path):
     client = serve(stored(tmp_path / "t.loom"))
     assert client.ask("outline", known=0)["tracks"] == []
-    assert client.ask("summary") == {"figures": [["tracks", "2"]], "sections": []}
+    assert [each["title"] for each in client.ask("summary")["sections"]] == ["Remarks"]
 
 
 @pytest.mark.parametrize("name", ["version-1.loom", "version-2-cut-off.loom"])

@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support import event, needs, recording, span
+from training import train
 from viewing import EPOCH_NS, pixels_of, stored
 
 import spanloom
@@ -495,3 +496,48 @@ def test_quick_moves_all_count_and_a_search_starts_where_the_view_is(show):
     page.wait_for_timeout(100)
     page.keyboard.press("Enter")
     timeline.expect_selected("hit 70")
+
+
+def test_a_finding_leads_to_its_worst_case(show, load):
+    trace = load(train("blocking_sync")[0].document())
+    timeline = show(trace, "page=timeline")
+    timeline.page.get_by_role("button", name="Summary").click()
+    expect(timeline.page.locator(".findings")).to_contain_text("Blocking calls leave GPU 0 idle")
+    timeline.page.get_by_text("Show the worst case").click()
+    timeline.settle()
+    assert timeline.view[1] < 300_000
+    assert show(trace, trace.analysis("findings")["link"][0].as_py()).view == timeline.view
+
+
+def test_two_runs_lie_one_above_the_other(show, load):
+    before, after = load(train()[0].document()), load(train(gemm_us=600)[0].document(10**7))
+    timeline = show(before.beside(after))
+    assert timeline.view[1] < 10**8
+    tops = [timeline.heading(name).bounding_box()["y"] for name in ("A: before", "B: after")]
+    assert tops[0] < tops[1]
+    timeline.page.get_by_role("button", name="Summary").click()
+    expect(timeline.page.locator("section", has_text="Time lost")).to_contain_text("gemm")
+
+
+def test_a_report_stands_alone_and_matches_the_summary_page(
+    show, load, browser, run, write, tmp_path
+):
+    document = train("data_loader")[0].document()
+    hostile = "</script><img src=x onerror=alert(1)>"
+    document["traceEvents"] += [
+        span(f"{hostile}{n}" + "x" * 3000, 1, 10**6, tid=n + 9) for n in range(3000)
+    ]
+    path = write(document)
+    assert [run("report", path, "-o", "report.html").returncode for _ in range(2)] == [0, 0]
+    assert (tmp_path / "report.html").stat().st_size < 2e6
+    refused = run("report", path, "-o", path)
+    assert (refused.returncode, spanloom.open(path).analysis("steps").num_rows) == (1, 6)
+    with browser.new_context(offline=True) as context:
+        page = context.new_page()
+        page.goto((tmp_path / "report.html").as_uri())
+        expect(page.locator(".findings")).to_contain_text("waits for the data loader")
+        assert (page.locator("img").count(), page.locator(".strip").count()) == (0, 64)
+        titles = page.locator("h2").all_inner_texts()
+    served = show(spanloom.open(path)).page
+    served.get_by_role("button", name="Summary").click()
+    expect(served.locator("#summary h2")).to_have_text(titles)

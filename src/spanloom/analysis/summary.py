@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from spanloom.analysis.answers import answers
-from spanloom.model import progress
+from spanloom.model import engine, progress
 from spanloom.store.extent import extent_of
 from spanloom.store.stored import NOTICE_TOTALS, StoredTrace
 
@@ -29,7 +29,18 @@ def summarize(trace: StoredTrace, top: int) -> dict[str, pa.Table]:
     """Each ranking holds its `top` rows. Notices are all there."""
     if top < 1:
         raise ValueError("top must be at least 1")
-    return answers(trace, ("summary", _VERSION, top), SECTIONS, partial(_queries, trace, top))
+    return answers(trace, ("summary", _VERSION, top), SECTIONS, partial(_tables, trace, top))
+
+
+def overview_of(trace: StoredTrace) -> dict[str, int]:
+    with engine.scratch(trace.name) as (database, _):
+        return dict(database.sql(_overview(database, trace)).to_arrow_table().to_pylist()[0])
+
+
+def _tables(trace: StoredTrace, top: int) -> dict[str, pa.Table]:
+    with engine.scratch(trace.name) as (database, _):
+        queries = _queries(trace, top, database)
+        return {name: database.sql(query).to_arrow_table() for name, query in queries.items()}
 
 
 def _queries(trace: StoredTrace, top: int, database: "duckdb.DuckDBPyConnection") -> dict[str, str]:

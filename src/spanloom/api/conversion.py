@@ -51,8 +51,16 @@ def _entry(file: io.FileIO, name: str, version: object) -> cache.Entry:
         with engine.loading():
             _convert(file, name, folder, must_hold_still=True)
 
-    key = (os.path.realpath(name), version, READERS_VERSION, manifest.FORMAT_VERSION)
-    return cache.Entry(key, fill)
+    return cache.Entry(key_of(name, version), fill)
+
+
+def key_of(name: str, version: object) -> object:
+    return os.path.realpath(name), version, READERS_VERSION, manifest.FORMAT_VERSION
+
+
+def version_of(name: str) -> tuple[int, ...] | None:
+    with _open(name) as file:
+        return _settled_version(file)
 
 
 def _temporary(file: io.FileIO, name: str) -> cache.Entry:

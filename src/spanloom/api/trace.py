@@ -4,25 +4,30 @@ import os
 import shutil
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from spanloom.analysis.listing import TITLES
 from spanloom.api import conversion
-from spanloom.model import engine
+from spanloom.api.opening import Opened, folder_named, open_any
+from spanloom.model import engine, units
 from spanloom.model.errors import TraceError
-from spanloom.store import cache, folders, manifest
+from spanloom.store import folders, manifest
 from spanloom.store.stored import NOTICE_TOTALS, StoredTrace
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from spanloom.analysis.catalogue import Runner
+    from spanloom.api.cluster import Cluster
     from spanloom.viewer.scene import Snapshot
     from spanloom.viewer.viewer import Viewer
 
 _FOLLOWED_EVENTS = 3_000_000
+_SUMMARY_FINDINGS = 3
 
 
 class _Followed:
@@ -39,17 +44,13 @@ class _Followed:
 class Trace:
     """A trace's six tables: `tracks`, `spans`, `marks`, `samples`, `flows` and `notices`."""
 
-    def __init__(
-        self,
-        stored: StoredTrace,
-        entry: cache.Entry | None = None,
-        *,
-        is_temporary: bool = False,
-        growing: "_Followed | None" = None,
-    ) -> None:
-        self._stored, self._growing = stored, growing
+    def __init__(self, opened: Opened, cluster: "Cluster | None" = None) -> None:
+        self._stored, self._cluster = opened.stored, cluster
+        folder = folder_named(self.name) if opened.is_growing else None
+        self._growing = _Followed(folder) if folder else None
+        self._comparison: dict[str, pa.Table] | None = None
         self._viewers: set[Viewer] = set()
-        self._release = weakref.finalize(self, _release, stored, entry, is_temporary, os.getpid())
+        self._release = weakref.finalize(self, _release, opened, os.getpid())
 
     def __repr__(self) -> str:
         return f"<spanloom.Trace {self.name!r}, {self._stored.row_count('spans'):,} spans>"
@@ -113,7 +114,65 @@ class Trace:
         """The tables that `spanloom summary` prints."""
         from spanloom.analysis.summary import summarize
 
-        return {name: _with_integers(table) for name, table in summarize(self._open(), top).items()}
+        tables = summarize(self._open(), top)
+        findings = self.analysis("findings").slice(0, _SUMMARY_FINDINGS)
+        return {name: _with_integers(each) for name, each in tables.items()} | {
+            "findings": findings
+        }
+
+    def analyze(
+        self,
+        only: str | Iterable[str] | None = None,
+        *,
+        steps: str | int | None = None,
+        step_span: str | None = None,
+    ) -> dict[str, "pa.Table"]:
+        """The tables that `spanloom analyze` prints: all, or those that `only` names.
+
+        `steps` is an occurrence or a range of them, such as `"2:5"`. `step_span` names the spans
+        that are steps, where the usual ones are not.
+        """
+        from spanloom.analysis.analyze import analyze
+        from spanloom.analysis.workbook import Scope
+
+        asked = units.words(only if isinstance(only, str) else list(only or ()))
+        names = list(dict.fromkeys(name.lower().replace("-", "_") for name in asked)) or list(
+            TITLES
+        )
+        return analyze(self._open(), names, Scope.of(steps, step_span), self._runner())
+
+    def analysis(
+        self, name: str, *, steps: str | int | None = None, step_span: str | None = None
+    ) -> "pa.Table":
+        """One of the tables of `analyze`."""
+        return next(iter(self.analyze([name], steps=steps, step_span=step_span).values()))
+
+    def diff(
+        self, after: "Trace", *, steps: str | int | None = None, step_span: str | None = None
+    ) -> dict[str, "pa.Table"]:
+        """The tables that `spanloom diff` prints, from this run to `after`."""
+        from spanloom.analysis.diff import diff
+        from spanloom.analysis.workbook import Scope
+
+        return diff(self._open(), after._open(), Scope.of(steps, step_span), self._runner())
+
+    def beside(
+        self, after: "Trace", *, steps: str | int | None = None, step_span: str | None = None
+    ) -> "Trace":
+        """Both runs as one trace, whose `view` shows this one above `after`, and their `diff`."""
+        from spanloom.analysis.workbook import Scope
+        from spanloom.api.comparing import stacked
+
+        tables = self.diff(after, steps=steps, step_span=step_span)
+        both = Trace(stacked(self._open(), after._open(), Scope.of(steps, step_span)))
+        both._comparison = tables
+        return both
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the viewer's summary page as one new HTML file."""
+        from spanloom.viewer.standalone import write_report
+
+        write_report(self._snapshot(lambda: None), Path(path))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the trace as a new `.loom` folder."""
@@ -125,14 +184,16 @@ class Trace:
 
         folders.create(Path(path), copy)
 
-    def view(self, port: int = 0, *, browser: bool | None = None, height: int = 720) -> "Viewer":
+    def view(
+        self, port: int = 0, *, browser: bool | None = None, height: int = 720, link: str = ""
+    ) -> "Viewer":
         """Serve the timeline in the background. A notebook shows the result inline.
 
-        By default a browser opens, unless this is a notebook.
+        By default a browser opens, unless this is a notebook. `link` is a finding's.
         """
         from spanloom.viewer.viewer import Viewer
 
-        viewer = Viewer(port, height)
+        viewer = Viewer(port, height, link)
         self._viewers.add(viewer)
         try:
             # Through this method, the viewer keeps the trace alive.
@@ -152,7 +213,12 @@ class Trace:
         from spanloom.viewer.scene import Snapshot
 
         reopen = partial(snapshot_for_viewer, self._growing) if self._growing else None
-        return Snapshot(self._open(), close, reopen)
+        return Snapshot(self._open(), close, reopen, self._comparison)
+
+    def _runner(self) -> "Runner":
+        from spanloom.analysis.catalogue import run_here
+
+        return self._cluster.run if self._cluster else run_here
 
     def _open(self) -> StoredTrace:
         if not self._release.alive:
@@ -160,40 +226,33 @@ class Trace:
         return self._stored
 
 
-def open(path: str | os.PathLike[str]) -> Trace:
-    """Open a `.loom`, or a Chrome-format file or pipe. `-` is standard input.
+def open(path: str | os.PathLike[str], *, cluster: str | None = None) -> Trace:
+    """Open a `.loom`, a Chrome-format file or pipe, or a folder of traces. `-` is standard input.
 
-    A recording that is still going on opens as it is at this moment.
+    A recording that is still going on opens as it is at this moment. With the address of a Dask
+    scheduler, its workers convert and analyse the files.
     """
-    return _open(os.fspath(path), None)
+    workers = None
+    if cluster:
+        from spanloom.api.cluster import Cluster
 
-
-def _open(name: str, newest_events: int | None) -> Trace:
-    growing = None
-    if folder := _stored_folder(name):
-        if "recording" not in (stored := StoredTrace(folder, name)).manifest:
-            return Trace(stored)
-        from spanloom.api.unfinished import snapshot_of
-
-        entry, is_temporary = snapshot_of(folder, newest_events)
-        if entry is None:
-            return Trace(StoredTrace(folder, name))
-        growing = _Followed(folder) if is_temporary else None
-    else:
-        entry, is_temporary = conversion.cached(name)
-    return Trace(StoredTrace(entry.path, name), entry, is_temporary=is_temporary, growing=growing)
+        workers = Cluster(cluster)
+    return Trace(open_any(os.fspath(path), cluster=workers), workers)
 
 
 def snapshot_for_viewer(path: str | os.PathLike[str], is_whole: bool = False) -> "Snapshot":
     """Following a recording costs the same however long it is, since only its end is read."""
-    trace = _open(os.fspath(path), None if is_whole else _FOLLOWED_EVENTS)
+    return snapshot_of(Trace(open_any(os.fspath(path), None if is_whole else _FOLLOWED_EVENTS)))
+
+
+def snapshot_of(trace: Trace) -> "Snapshot":
     return trace._snapshot(trace.close)
 
 
 def convert(path: str | os.PathLike[str], target: str | os.PathLike[str]) -> Trace:
     """Store any trace as a new `.loom` folder, and open that. The cache is not used."""
     name = os.fspath(path)
-    if _stored_folder(name):
+    if folder_named(name):
         with open(name) as trace:
             trace.save(target)
     else:
@@ -201,20 +260,9 @@ def convert(path: str | os.PathLike[str], target: str | os.PathLike[str]) -> Tra
     return open(target)
 
 
-def _stored_folder(name: str) -> Path | None:
-    path = Path(name)
-    if name and name != "-" and os.path.isdir(path):
-        return path
-    is_manifest = path.name == manifest.FILE_NAME and path.parent.suffix == ".loom"
-    return path.parent if is_manifest else None
-
-
-def _release(stored: StoredTrace, entry: cache.Entry | None, is_temporary: bool, pid: int) -> None:
-    if pid != os.getpid():  # a forked child must not remove its parent's files
-        return
-    stored.close(discard_derived=is_temporary)
-    if entry:
-        entry.discard() if is_temporary else entry.close()
+def _release(opened: Opened, pid: int) -> None:
+    if pid == os.getpid():  # a forked child must not remove its parent's files
+        opened.close()
 
 
 def _with_integers(table: "pa.Table") -> "pa.Table":

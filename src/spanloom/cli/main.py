@@ -4,21 +4,15 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import click
 
 import spanloom
-from spanloom.cli import recording
+from spanloom.cli import analyses, opening, recording
 from spanloom.cli.options import format_option, trace_argument
 from spanloom.cli.view import view
 from spanloom.model.errors import SpanloomError
 from spanloom.model.lean import block_heavy_imports
-
-if TYPE_CHECKING:
-    from spanloom.api.trace import Trace
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -26,7 +20,8 @@ if TYPE_CHECKING:
 def commands() -> None:
     """Record a program, open any trace, and see where the time went.
 
-    TRACE is a .loom folder or a Chrome-format file (plain, gzip or zstd); - is standard input.
+    TRACE is a .loom, a Chrome-format file (plain, gzip or zstd), or a folder with one for each
+    rank; - is standard input.
     """
 
 
@@ -35,6 +30,9 @@ commands.add_command(recording.items)
 commands.add_command(recording.pause)
 commands.add_command(recording.resume)
 commands.add_command(view)
+commands.add_command(analyses.analyze)
+commands.add_command(analyses.diff)
+commands.add_command(analyses.report)
 
 
 @commands.command()
@@ -47,7 +45,7 @@ def summary(trace: str, top: int, style: str) -> None:
     """Show where the time went, on one screen."""
     from spanloom.cli.summary import print_summary
 
-    with _opened(trace) as opened:
+    with opening.opened(trace) as opened:
         print_summary(opened, top, style)
 
 
@@ -64,7 +62,7 @@ def sql(trace: str, query: str, style: str) -> None:
     from spanloom.cli.results import print_rows
     from spanloom.cli.text import tell_notices
 
-    with _opened(trace) as opened:
+    with opening.opened(trace) as opened:
         with opened.stream(query) as (columns, batches):
             print_rows(columns, batches, style)
         tell_notices(opened.notices())
@@ -84,15 +82,6 @@ def convert(trace: str, output: str) -> None:
     with spanloom.convert(trace, output) as converted:
         tell_notices(converted.notices())
     tell(f"wrote {output}")
-
-
-@contextmanager
-def _opened(path: str) -> Iterator["Trace"]:
-    from spanloom.cli.progress import show_progress
-
-    show_progress()
-    with spanloom.open(path) as trace:
-        yield trace
 
 
 def main() -> None:

@@ -1,6 +1,11 @@
 """Options that several commands share."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import click
+
+Command = TypeVar("Command", bound=Callable[..., None])
 
 format_option = click.option(
     "--format",
@@ -10,4 +15,5 @@ format_option = click.option(
     show_default=True,
     help="How to print the result.",
 )
-trace_argument = click.argument("trace", type=click.Path(readable=False, allow_dash=True))
+TRACE = click.Path(readable=False, allow_dash=True)
+trace_argument = click.argument("trace", type=TRACE)

@@ -1,45 +1,26 @@
 """Lay out a trace's summary."""
 
 import shlex
-import shutil
 from collections.abc import Iterator
 from typing import Any
 
 from spanloom.analysis.summary import MOST_NAMES
 from spanloom.api.trace import Trace
-from spanloom.cli.results import Layout, csv_text, json_array, write
+from spanloom.cli.results import write
+from spanloom.cli.tables import finding_lines, print_data, section
 from spanloom.cli.text import for_terminal
+from spanloom.model.units import duration
 
 Rows = list[dict[str, Any]]
 _MOST_THREADS = 32
-_UNITS = ((10**9, "s"), (10**6, "ms"), (10**3, "us"))
 
 
 def print_summary(trace: Trace, top: int, style: str) -> None:
     tables = trace.summary(top)
-    sections = {name: table.to_pylist() for name, table in tables.items()}
-    if style == "json":
-        arrays = (
-            f'"{name}": ' + "".join(json_array(tables[name].column_names, [_values(rows)]))
-            for name, rows in sections.items()
-        )
-        write(["{", ",\n".join(arrays), "}\n"])
-    elif style == "csv":
-        columns = list(
-            dict.fromkeys(name for table in tables.values() for name in table.column_names)
-        )
-        lines = [[name, *map(row.get, columns)] for name, rows in sections.items() for row in rows]
-        write([csv_text([["section", *columns], *lines])])
+    if style == "table":
+        write(_screen(trace, {name: table.to_pylist() for name, table in tables.items()}))
     else:
-        write(_screen(trace, sections))
-
-
-def duration(nanoseconds: int) -> str:
-    for size, unit in _UNITS:
-        if nanoseconds >= size:
-            value = nanoseconds / size
-            return f"{value:,.{2 if value < 100 else 1}f} {unit}"
-    return f"{nanoseconds} ns"
+        print_data(tables, style)
 
 
 def _screen(trace: Trace, sections: dict[str, Rows]) -> Iterator[str]:
@@ -55,7 +36,7 @@ def _screen(trace: Trace, sections: dict[str, Rows]) -> Iterator[str]:
         command = for_terminal(shlex.join(map(str, job["command"])))
         yield f"{command[:200]}: exit status {for_terminal(str(job['exit_status']))}\n"
     yield from _open_spans(sections["open_spans"], overview)
-    yield _section(
+    yield section(
         ["Busiest tracks", "spans", "busy", "share"],
         [
             [
@@ -69,7 +50,7 @@ def _screen(trace: Trace, sections: dict[str, Rows]) -> Iterator[str]:
     )
     measures = ("total", "self", "mean", "p50", "p99")
     for ranking in ("total", "self"):
-        yield _section(
+        yield section(
             [f"Top names by {ranking} time", "count", *measures],
             [
                 [row["name"], f"{row['count']:,}", *(duration(row[f"{m}_ns"]) for m in measures)]
@@ -77,7 +58,7 @@ def _screen(trace: Trace, sections: dict[str, Rows]) -> Iterator[str]:
             ],
         )
     statistics = ("min", "mean", "max", "last")
-    yield _section(
+    yield section(
         ["Counters", "count", *statistics],
         [
             [
@@ -92,6 +73,7 @@ def _screen(trace: Trace, sections: dict[str, Rows]) -> Iterator[str]:
         yield "\nNotices\n"
     for notice in sections["notices"]:
         yield for_terminal(f"{notice['kind']} ({notice['count']:,}): {notice['message']}") + "\n"
+    yield from finding_lines(trace.name, sections["findings"])
 
 
 def _figure(value: float | None) -> str:
@@ -115,19 +97,7 @@ def _open_spans(threads: Rows, overview: dict[str, Any]) -> Iterator[str]:
         yield "and more; --format json lists them\n"
 
 
-def _section(header: list[str], rows: list[list[str]]) -> str:
-    if not rows:
-        return ""
-    width = shutil.get_terminal_size((120, 0)).columns
-    layout = Layout(header, rows, range(1, len(header)), width)
-    return "\n" + layout.heading + layout.lines(rows)
-
-
 def _track_name(track: dict[str, Any]) -> str:
     process = f"{track['process']} ({track['labels']})" if track["labels"] else track["process"]
     rank = "" if track["rank"] is None else f"rank {track['rank']}: "
     return f"{rank}{process} / {track['thread']}"
-
-
-def _values(rows: Rows) -> list[list[Any]]:
-    return [list(row.values()) for row in rows]

@@ -3,24 +3,41 @@
 import gc
 import signal
 import threading
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
 
 import click
 
-from spanloom.cli.options import trace_argument
+from spanloom.cli.options import Command, trace_argument
+
+if TYPE_CHECKING:
+    from spanloom.viewer.scene import Snapshot
 
 _EARLY_S = 0.3  # bad input has failed by then, and a large trace still has far to go
 
 
+def browser_options(command: Command) -> Command:
+    click.option("--no-browser", is_flag=True, help="Only print the address.")(command)
+    ports = click.IntRange(0, 65535)
+    return click.option("--port", type=ports, default=0, help="Default: any free one.")(command)
+
+
 @click.command()
 @trace_argument
-@click.option("--port", type=click.IntRange(0, 65535), default=0, help="Default: any free one.")
-@click.option("--no-browser", is_flag=True, help="Only print the address.")
-def view(trace: str, port: int, no_browser: bool) -> None:
+@browser_options
+@click.option("--link", default="", help="Where to open, as a finding gives it.")
+def view(trace: str, port: int, no_browser: bool, link: str) -> None:
     """Show the timeline in a browser, until Ctrl-C.
 
     The address goes to standard output. A trace that is being recorded is followed as it grows.
     """
     from spanloom.api.trace import snapshot_for_viewer
+
+    serve(partial(snapshot_for_viewer, trace), port, no_browser, link)
+
+
+def serve(snapshot: Callable[[], "Snapshot"], port: int, no_browser: bool, link: str = "") -> None:
     from spanloom.cli.progress import show_progress
     from spanloom.cli.text import tell
     from spanloom.viewer.viewer import Viewer
@@ -38,11 +55,11 @@ def view(trace: str, port: int, no_browser: bool) -> None:
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     show_progress()
-    with Viewer(port) as viewer:
+    with Viewer(port, link=link) as viewer:
         early = threading.Timer(_EARLY_S, announce)
         early.start()
         try:
-            viewer.load(lambda: snapshot_for_viewer(trace))
+            viewer.load(snapshot)
         finally:
             early.cancel()
         announce()

@@ -308,7 +308,7 @@ def array_of(values: list, kind: pa.DataType) -> pa.Array:
             encoded: bytes = (value or "").encode(errors="replace")
             texts.add(Slice(encoded, len(encoded)))
         elif is_float:
-            cython.cast(cython.p_double, numbers.add())[0] = value
+            cython.cast(cython.p_double, numbers.add())[0] = 0.0 if value is None else value
         else:
             numbers.add()[0] = value or 0
     _, *buffers = (texts.to_arrow() if is_text else numbers.column(0, kind)).buffers()

@@ -10,8 +10,9 @@ from contextvars import ContextVar
 from importlib import import_module
 from pathlib import Path
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from spanloom.model.errors import TraceError
 from spanloom.model.limits import thread_count
 
 if TYPE_CHECKING:
@@ -39,12 +40,12 @@ def loading() -> Iterator[None]:
         loader.join()
 
 
-def connect(spill: Path, *, for_user: bool = False) -> "duckdb.DuckDBPyConnection":
+def connect(spill: Path, memory: int = 0, *, for_user: bool = False) -> "duckdb.DuckDBPyConnection":
     """Open a database in memory. Our own queries can all spill; a user's may need more room."""
     import duckdb
 
     threads = thread_count()
-    memory = max(threads, 2) * _WORKING_BYTES_PER_THREAD
+    memory = max(memory, max(threads, 2) * _WORKING_BYTES_PER_THREAD)
     if for_user:
         memory = max(memory, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4)
     connection = duckdb.connect(
@@ -60,6 +61,19 @@ def connect(spill: Path, *, for_user: bool = False) -> "duckdb.DuckDBPyConnectio
         connection.execute("SET enable_progress_bar = false")
     on_connect.get()(connection)
     return connection
+
+
+@contextmanager
+def scratch(name: str, memory: int = 0) -> Iterator[tuple["duckdb.DuckDBPyConnection", Path]]:
+    """A database for questions about the trace `name`, and the folder that it spills to."""
+    import tempfile
+
+    with (
+        tempfile.TemporaryDirectory(prefix="spanloom-") as folder,
+        naming_errors(name, TraceError),
+        connect(Path(folder), memory) as database,
+    ):
+        yield database, Path(folder)
 
 
 @contextmanager
@@ -99,6 +113,19 @@ def interruptibly(cursor: "duckdb.DuckDBPyConnection", work: Callable[[], Result
     if isinstance(result, BaseException):
         raise result
     return result[0]
+
+
+class _Stream:
+    def __init__(self, table: Any) -> None:
+        self._table = table
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._table.__arrow_c_stream__(requested_schema)
+
+
+def as_stream(table: Any) -> Any:
+    """For `from_arrow`. Given a table itself, DuckDB first loads `pyarrow.dataset` and pandas."""
+    return _Stream(table)
 
 
 def literal(text: object) -> str:

@@ -12,6 +12,10 @@ class TraceError(SpanloomError):
     """A trace cannot be read or written."""
 
 
+class NotATraceError(TraceError):
+    """A file is something else."""
+
+
 class SettingsError(SpanloomError):
     """A setting, an item or a job file is not valid."""
 

@@ -50,7 +50,7 @@ def shortened(name: str) -> str:
     if (
         _SHORT_ENOUGH < len(name) <= _MOST_READ
         and name.endswith((")", ">", ") const"))
-        and (name.startswith("void ") or "::" in name or "*" in name)
+        and (name.startswith(("void ", "nccl")) or "::" in name or "*" in name)
     ):
         name = _without_noise(name)
     return name if len(name) <= _MOST_SHOWN else name[:_MOST_SHOWN] + "…"

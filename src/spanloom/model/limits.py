@@ -4,10 +4,16 @@ import os
 
 EVENT_BYTES = 64 << 20
 METADATA_BYTES = 64 << 20
+FOLDER_ENTRIES = 100_000
+SOURCES = 4096
 MAX_THREADS = 8  # each thread holds buffers, so this also bounds memory
 
 
-def thread_count() -> int:
-    """How many threads to keep busy."""
+def core_count() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(allowed or 1, MAX_THREADS)
+    return allowed or 1
+
+
+def thread_count() -> int:
+    """How many threads one piece of work keeps busy."""
+    return min(core_count(), MAX_THREADS)

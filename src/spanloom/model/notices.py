@@ -27,6 +27,10 @@ MESSAGES = {
     "shortened_event": "events were too large for the ring, so their name or arguments were cut",
     "dropped_event": "events found no room in the buffer and were dropped",
     "overwritten_event": "events were older than what the flight recorder keeps",
+    "skipped_file": "files in the folder could not be read as traces and were skipped",
+    "guessed_rank": "files gave no rank, so they were numbered in the order of their names",
+    "clocks_aligned": "clocks were shifted so that matching collectives end together",
+    "clocks_unaligned": "clocks share no collective with another, so they may be off",
     "left_out": "older events are left out while the viewer follows the recording",
     "buffer_wait": "times the program waited for room in its buffer; nothing was lost",
     "small_buffer": "processes got a smaller buffer, since shared memory is short",
@@ -77,6 +81,9 @@ class Notices:
         if count:
             self.counts[kind] += count
             self._details.setdefault(kind, detail)
+
+    def detail(self, kind: str) -> str:
+        return self._details.get(kind, "")
 
     def update(self, later: "Notices") -> None:
         for kind, count in later.counts.items():

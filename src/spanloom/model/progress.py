@@ -9,11 +9,11 @@ Display = Callable[[str, int | None], AbstractContextManager[Advance]]
 
 
 @contextmanager
-def _unseen(label: str, total: int | None) -> Iterator[Advance]:
+def unseen(label: str, total: int | None) -> Iterator[Advance]:
     yield lambda amount: None
 
 
-display: ContextVar[Display] = ContextVar("display", default=_unseen)
+display: ContextVar[Display] = ContextVar("display", default=unseen)
 
 
 def task(label: str, total: int | None = None) -> AbstractContextManager[Advance]:

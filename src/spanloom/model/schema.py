@@ -67,6 +67,11 @@ SCHEMAS: dict[str, pa.Schema] = {
 EVENT_TABLES = ("spans", "marks", "samples", "flow_ends")
 
 
+def table_of(rows: Sequence[Mapping[str, object]], columns: Mapping[str, pa.DataType]) -> pa.Table:
+    arrays = [array_of([row.get(name) for row in rows], kind) for name, kind in columns.items()]
+    return pa.table(arrays, list(columns))
+
+
 class Batch(NamedTuple):
     """Some rows of one table."""
 

@@ -11,6 +11,7 @@ _SIZES = {
     for ending in ("", "b", "ib")
 }
 _TIMES = {"": 1, "us": 1e-6, "\xb5s": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600}
+_UNITS = ((10**9, "s"), (10**6, "ms"), (10**3, "us"))
 _LONGEST_S = 365 * 86400
 _SWITCHES = dict.fromkeys(["on", "true", "yes", "1"], True)
 _SWITCHES |= dict.fromkeys(["off", "false", "no", "0"], False)
@@ -39,6 +40,14 @@ def words(written: object) -> list[str]:
         raise ValueError(f"expected a list of names, not {written!r}")
     found = (word.strip() for each in listed for word in re.split("[,;]", str(each)))
     return [word for word in found if word]
+
+
+def duration(nanoseconds: int) -> str:
+    for size, unit in _UNITS:
+        if abs(nanoseconds) >= size:
+            value = nanoseconds / size
+            return f"{value:,.{2 if abs(value) < 100 else 1}f} {unit}"
+    return f"{nanoseconds} ns"
 
 
 def suggestion(word: str, known: Collection[str]) -> str:

@@ -96,7 +96,12 @@ def sort(run: pa.Buffer) -> None:
 
 
 def events_of(
-    tracks: pa.Array, starts: pa.Array, durations: pa.Array | None, first_row: int64_t
+    tracks: pa.Array,
+    starts: pa.Array,
+    durations: pa.Array | None,
+    first_row: int64_t,
+    track_shift: int32_t = 0,
+    time_shift: int64_t = 0,
 ) -> pa.Buffer:
     """One event for each row, with no name yet. Without durations, they are instants."""
     if tracks.type != pa.int32() or tracks.null_count or starts.null_count:
@@ -116,7 +121,8 @@ def events_of(
     row: cython.Py_ssize_t
     with cython.nogil:
         for row in range(count):
-            events[row] = Event(track[row], start[row], 0, (first_row + row) << ROW_SHIFT)
+            tag: int64_t = (first_row + row) << ROW_SHIFT
+            events[row] = Event(track[row] + track_shift, start[row] + time_shift, 0, tag)
             if known and not (known[(offset + row) >> 3] >> ((offset + row) & 7)) & 1:
                 events[row].duration = FOREVER
                 events[row].tag |= UNFINISHED

@@ -9,6 +9,11 @@ class Merger:
 
 def sort(run: pa.Buffer) -> None: ...
 def events_of(
-    tracks: pa.Array, starts: pa.Array, durations: pa.Array | None, first_row: int
+    tracks: pa.Array,
+    starts: pa.Array,
+    durations: pa.Array | None,
+    first_row: int,
+    track_shift: int = 0,
+    time_shift: int = 0,
 ) -> pa.Buffer: ...
 def bounds_of(run: pa.Buffer) -> tuple[int | None, int | None, int | None]: ...

@@ -21,7 +21,7 @@ _TABLE_FUNCTIONS = ("generate_series", "json_each", "json_tree", "range", "unnes
 
 class ConfinedTrace(StoredTrace):
     def _connect(self, spill: Path) -> "duckdb.DuckDBPyConnection":
-        parts = [path for table in manifest.TABLES for path in self.parts(table)]
+        parts = [part.path for table in manifest.TABLES for part in self.parts(table)]
         derived = [cache.path_of(self._key(kind)) for kind in QUERIED]
         database = engine.connect(spill)
         database.execute(f"""

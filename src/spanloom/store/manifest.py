@@ -6,11 +6,12 @@ import re
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict, cast
 
-from spanloom.model.errors import TraceError, naming
+from spanloom.model.errors import NotATraceError, TraceError, naming
 from spanloom.store.folders import write_durably
 
 FORMAT = "spanloom"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_UNPLACED_VERSION = 2  # earlier releases can read a trace of one source
 FILE_NAME = "manifest.json"
 METADATA_NAME = "metadata-0.json"
 TABLES = ("tracks", "spans", "marks", "samples", "flow_ends", "notices")
@@ -23,11 +24,25 @@ class Part(TypedDict):
     bytes: int
 
 
+class Placement(TypedDict):
+    """Where a source's rows go in a trace of several. The numbers are added on reading."""
+
+    id: str  # of the trace that it was
+    track_id: int
+    span_id: int
+    time_ns: int
+    number: int  # keeps its correlations and flows apart
+    rank: int | None
+    host: str | None
+    is_file: bool  # whether `name` is a file's path within the folder
+
+
 class Source(TypedDict):
     name: str
     format: str
     metadata: str
     parts: dict[str, list[Part]]
+    placement: NotRequired[Placement]
     first_span_id: NotRequired[int]
     first_mark_id: NotRequired[int]
 
@@ -69,8 +84,9 @@ class Manifest(TypedDict):
 def write(
     folder: Path, sources: list[Source], job: Job | None = None, recording: Progress | None = None
 ) -> None:
+    version = FORMAT_VERSION if "placement" in sources[0] else _UNPLACED_VERSION
     manifest = Manifest(
-        format=FORMAT, format_version=FORMAT_VERSION, id=os.urandom(16).hex(), sources=sources
+        format=FORMAT, format_version=version, id=os.urandom(16).hex(), sources=sources
     )
     if job:
         manifest["job"] = job
@@ -91,7 +107,7 @@ def begin(folder: Path, job: Job, rings: str) -> None:
 def read(folder: Path) -> Manifest:
     """The manifest, once it is known that every part is there and whole."""
     if not (folder / FILE_NAME).exists():
-        raise TraceError(f"{folder}: not a trace: the folder has no {FILE_NAME}; name a file in it")
+        raise NotATraceError(f"{folder}: not a trace: the folder has no {FILE_NAME}")
     try:
         with naming(folder / FILE_NAME):
             manifest = json.loads((folder / FILE_NAME).read_bytes())
@@ -124,6 +140,10 @@ def _check(folder: Path, manifest: Any) -> None:
         raise ValueError
     firsts = ("first_span_id", "first_mark_id")
     numbers = [source.get(key, 0) for source in manifest["sources"] for key in firsts]
+    if len(manifest["sources"]) > 1 or "placement" in manifest["sources"][0]:
+        for placement in (source["placement"] for source in manifest["sources"]):
+            numbers += [placement[key] for key in ("track_id", "span_id", "time_ns", "number")]
+            numbers += [placement["rank"] or 0, len((placement["host"] or "") + placement["id"])]
     if "job" in manifest:
         numbers += [manifest["job"]["start_ns"], manifest["job"]["end_ns"]]
     if "recording" in manifest:

@@ -10,17 +10,18 @@ from spanloom.store._nesting import Nesting, in_span_order
 from spanloom.store._order import events_of
 from spanloom.store.order import Order
 from spanloom.store.parts import write_part
+from spanloom.store.stored import StoredPart
 
 _BUCKET_ROWS = 1 << 18
 _HELD_BYTES = 64 << 20
 
 
-def derive(parts: dict[Path, int], folder: Path) -> None:
+def derive(parts: list[StoredPart], folder: Path) -> None:
     """Write `nesting-*.parquet`, whose rows are in the order of the spans', and `busy.parquet`.
 
     `parent_id` is the number of the parent's row.
     """
-    sweep, order, count = Nesting(_BUCKET_ROWS), Order(folder), sum(parts.values())
+    sweep, order, count = Nesting(_BUCKET_ROWS), Order(folder), sum(part.rows for part in parts)
     with progress.task("Nesting spans", 2 * count) as advance:
         order.read(parts, ("track_id", "start_ns", "duration_ns"), _events, advance)
         for amount in order.feed(sweep):
@@ -44,5 +45,5 @@ def derive(parts: dict[Path, int], folder: Path) -> None:
         list(pool.map(write_bucket, range(max(1, -(-count // _BUCKET_ROWS)))))
 
 
-def _events(rows: pa.RecordBatch, first_row: int) -> pa.Buffer:
-    return events_of(rows["track_id"], rows["start_ns"], rows["duration_ns"], first_row)
+def _events(rows: pa.RecordBatch, *place: int) -> pa.Buffer:
+    return events_of(rows["track_id"], rows["start_ns"], rows["duration_ns"], *place)

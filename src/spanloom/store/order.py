@@ -15,8 +15,9 @@ from spanloom.model import limits
 from spanloom.model.progress import Advance
 from spanloom.store._order import Merger, Sink, sort
 from spanloom.store.parts import reading
+from spanloom.store.stored import StoredPart
 
-ToEvents = Callable[[pa.RecordBatch, int], pa.Buffer]
+ToEvents = Callable[[pa.RecordBatch, int, int, int], pa.Buffer]
 
 _HELD_BYTES = 128 << 20
 _RUN_ROWS = 1 << 20
@@ -35,20 +36,20 @@ class Order:
         self._spilled_sizes: list[int] = []
 
     def read(
-        self, parts: dict[Path, int], columns: Sequence[str], to_events: ToEvents, advance: Advance
+        self, parts: list[StoredPart], columns: Sequence[str], to_events: ToEvents, advance: Advance
     ) -> None:
-        """`parts` has each file's row count. `to_events` also gets its first row's number."""
+        """`to_events` also gets its first row's number, and its part's shifts."""
         threads, first_row = limits.thread_count(), 0
         waiting: deque[tuple[Future[list[pa.Buffer]], int]] = deque()
         with ThreadPoolExecutor(threads, "spanloom-sort") as pool:
-            for number, (path, count) in enumerate(parts.items(), 1):
-                work = pool.submit(_sorted_runs, path, count, columns, to_events, first_row)
-                waiting.append((work, count))
-                first_row += count
+            for number, part in enumerate(parts, 1):
+                work = pool.submit(_sorted_runs, part, columns, to_events, first_row)
+                waiting.append((work, part.rows))
+                first_row += part.rows
                 while len(waiting) > (threads if number < len(parts) else 0):
                     work, count = waiting.popleft()
                     for run in work.result():
-                        self._keep(run)
+                        self.keep(run)
                     advance(count)
 
     def feed(self, sink: Sink) -> Iterator[int]:
@@ -68,7 +69,8 @@ class Order:
                 mapped.madvise(mmap.MADV_DONTNEED)  # or what was read counts as our memory
             yield count
 
-    def _keep(self, run: pa.Buffer) -> None:
+    def keep(self, run: pa.Buffer) -> None:
+        """Add a run that is sorted."""
         self._held_bytes += run.size
         if self._held_bytes <= _HELD_BYTES:
             self._held.append(run)
@@ -79,14 +81,17 @@ class Order:
 
 
 def _sorted_runs(
-    path: Path, count: int, columns: Sequence[str], to_events: ToEvents, first_row: int
+    part: StoredPart, columns: Sequence[str], to_events: ToEvents, first_row: int
 ) -> list[pa.Buffer]:
     runs, labels = [], [name for name in columns if name in _LABELS]
-    with reading(path), pq.ParquetFile(path, read_dictionary=labels, pre_buffer=False) as file:
-        if file.metadata.num_rows != count:
+    with (
+        reading(part.path),
+        pq.ParquetFile(part.path, read_dictionary=labels, pre_buffer=False) as file,
+    ):
+        if file.metadata.num_rows != part.rows:
             raise ValueError("the manifest gives another number of rows")
         for rows in file.iter_batches(_RUN_ROWS, columns=columns, use_threads=False):
-            runs.append(to_events(rows, first_row))
+            runs.append(to_events(rows, first_row, *part.shifts))
             sort(runs[-1])
             first_row += rows.num_rows
     return runs

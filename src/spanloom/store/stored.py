@@ -6,14 +6,14 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from spanloom.model import engine, progress
 from spanloom.model.errors import QueryError, TraceError, naming
-from spanloom.store import cache, flows, manifest
+from spanloom.store import cache, flows, manifest, sources
 
 if TYPE_CHECKING:
     import duckdb
@@ -33,13 +33,46 @@ NOTICE_TOTALS = """SELECT kind, sum(count)::BIGINT AS count, message FROM {notic
                    GROUP BY kind, message ORDER BY kind, message"""
 
 
+_PLACED_COLUMNS = {
+    "tracks": ("track_id", "rank", "host"),
+    "spans": ("track_id", "span_id", "start_ns", "correlation"),
+    "marks": ("track_id", "time_ns"),
+    "samples": ("track_id", "time_ns"),
+    "flow_ends": ("track_id", "time_ns", "flow_id"),
+    "notices": ("track_id", "start_ns", "end_ns"),
+}
+
+
+class StoredPart(NamedTuple):
+    path: Path
+    rows: int
+    source: manifest.Source
+
+    @property
+    def shifts(self) -> tuple[int, int]:
+        """What to add to its track ids, and to its times."""
+        placement = self.source.get("placement")
+        return (placement["track_id"], placement["time_ns"]) if placement else (0, 0)
+
+    def stored(self, table: str, where: str) -> str:
+        rows = f"(FROM {engine.read_parquet([self.path])} WHERE {where})"
+        return sources.placed(rows, _PLACED_COLUMNS[table], self.source)
+
+
 class StoredTrace:
-    def __init__(self, folder: Path, name: str) -> None:
-        self.folder = folder.absolute()
-        self.name = name
-        self.manifest = manifest.read(folder)
-        self.first_span_id = self.manifest["sources"][0].get("first_span_id", 0)
-        self.first_mark_id = self.manifest["sources"][0].get("first_mark_id", 0)
+    def __init__(
+        self,
+        folder: Path,
+        name: str,
+        origin: Path | None = None,
+        held: manifest.Manifest | None = None,
+    ) -> None:
+        """`origin` is the file or the folder of files that it was converted from."""
+        self.folder, self.name, self.origin = folder.absolute(), name, origin
+        self.manifest = held or manifest.read(folder)
+        first = self.manifest["sources"][0]
+        self.first_span_id = 0 if "placement" in first else first.get("first_span_id", 0)
+        self.first_mark_id = first.get("first_mark_id", 0)
         self._derived: dict[object, cache.Entry] = {}
         self._lock = threading.RLock()
         self._database: duckdb.DuckDBPyConnection | None = None
@@ -63,16 +96,61 @@ class StoredTrace:
             raise TraceError(f"{path}: is damaged") from error
 
     def row_count(self, table: str) -> int:
-        return sum(self.parts(table).values())
+        return sum(part["rows"] for part in manifest.parts(self.manifest, table))
 
-    def parts(self, table: str) -> dict[Path, int]:
-        """A table's files in order, each with its number of rows."""
-        listed = manifest.parts(self.manifest, table)
-        return {self.folder / part["file"]: part["rows"] for part in listed}
+    def parts(self, table: str) -> list[StoredPart]:
+        return [
+            StoredPart(self.folder / part["file"], part["rows"], source)
+            for source in self.manifest["sources"]
+            for part in source["parts"][table]
+        ]
 
     def stored(self, table: str) -> str:
-        """SQL for a table as it is stored."""
-        return engine.read_parquet(self.parts(table))
+        """SQL for a table without what is derived."""
+        each = []
+        for source in self.manifest["sources"]:
+            rows = engine.read_parquet(
+                self.folder / part["file"] for part in source["parts"][table]
+            )
+            each.append(sources.placed(rows, _PLACED_COLUMNS[table], source))
+        return sources.all_of(each)
+
+    def in_order(self, table: str) -> str:
+        """As `stored`, for a query that goes by the rows' positions."""
+        parts = self.parts(table)
+        if "placement" not in parts[0].source:
+            return self.stored(table)
+        rows = engine.read_parquet(part.path for part in parts)
+        owners = [part.source["placement"] for part in parts]
+        return sources.placed_by_file(rows, _PLACED_COLUMNS[table], owners)
+
+    def rows(self, table: str) -> list[dict[str, Any]]:
+        """All of a small table, without loading DuckDB."""
+        from spanloom.store.parts import read_rows
+
+        return [
+            sources.placed_row(row, part.source)
+            for part in self.parts(table)
+            for row in read_rows(table, [part.path])
+        ]
+
+    def origin_of(self, number: int) -> Path | None:
+        """The file that a source was converted from, if it is known."""
+        source = self.manifest["sources"][number]
+        if not self.origin or "placement" not in source:
+            return self.origin
+        return self.origin / source["name"] if source["placement"]["is_file"] else None
+
+    @contextmanager
+    def source(self, number: int) -> Iterator["StoredTrace"]:
+        """One source as the trace that it was, with its own ids and times."""
+        source = self.manifest["sources"][number].copy()
+        if not (placement := source.pop("placement", None)):
+            yield self
+            return
+        alone = self.manifest | {"id": placement["id"], "sources": [source]}
+        with closing(StoredTrace(self.folder, self.name, self.origin_of(number), alone)) as trace:
+            yield trace
 
     def derived(self, kind: object, fill: Callable[[Path], None]) -> Path:
         """A folder in the cache that `fill` makes once for this trace."""
@@ -85,7 +163,7 @@ class StoredTrace:
     def nested_spans(self) -> str:
         """SQL for the spans with `depth`, `parent_id` and `self_ns`."""
         nesting = engine.read_parquet(sorted(self._nesting().glob("nesting-*.parquet")))
-        return f"{self.stored('spans')} POSITIONAL JOIN {nesting} AS nesting"
+        return f"{self.in_order('spans')} POSITIONAL JOIN {nesting} AS nesting"
 
     def busy_tracks(self) -> str:
         """SQL for `track_id`, `spans` and `busy_ns`, the time within at least one span."""

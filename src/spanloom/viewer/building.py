@@ -11,13 +11,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from spanloom.analysis.listing import COMPARED
 from spanloom.model import progress
 from spanloom.model.notices import notice_totals
 from spanloom.store import folders
 from spanloom.store._order import bounds_of, events_of
 from spanloom.store.extent import extent_of
 from spanloom.store.order import Order
-from spanloom.store.parts import read_rows
 from spanloom.store.stored import StoredTrace
 from spanloom.viewer._names import Names
 from spanloom.viewer._pieces import InstantSink, SpanSink, Writer
@@ -39,10 +39,10 @@ Bounds = tuple[int | None, int | None, int | None]
 def build(trace: StoredTrace, folder: Path) -> None:
     names, bounds = Names(_MOST_NAMES), list[Bounds]()
 
-    def to_events(rows: pa.RecordBatch, first_row: int) -> pa.Buffer:
+    def to_events(rows: pa.RecordBatch, *place: int) -> pa.Buffer:
         columns = dict(zip(rows.schema.names, rows.columns, strict=True))
         starts = columns["start_ns" if "start_ns" in columns else "time_ns"]
-        run = events_of(columns["track_id"], starts, columns.get("duration_ns"), first_row)
+        run = events_of(columns["track_id"], starts, columns.get("duration_ns"), *place)
         bounds.append(bounds_of(run))
         if "value" in columns:
             names.make_samples(run, columns["name"], columns["unit"], columns["value"])
@@ -50,7 +50,7 @@ def build(trace: StoredTrace, folder: Path) -> None:
             names.name_events(run, columns["name"])
         return run
 
-    tracks, notices = (read_rows(table, trace.parts(table)) for table in ("tracks", "notices"))
+    tracks, notices = trace.rows("tracks"), trace.rows("notices")
     with (
         progress.task("Indexing", 2 * sum(map(trace.row_count, _COLUMNS))) as advance,
         ExitStack() as files,
@@ -115,7 +115,7 @@ def _described(tracks: list[Row], writers: dict[str, Writer], names: Names) -> l
         counter = {"series": str(group), "name": name, "unit": unit, "low": low, "high": high}
         counters[track_id].append(counter)
     with_spans, with_counters = (
-        {track["pid"] for track in tracks if track["track_id"] in ids}
+        {_process(track) for track in tracks if track["track_id"] in ids}
         for ids in (writers["spans"].groups, counters)
     )
     described = []
@@ -139,12 +139,13 @@ def _described(tracks: list[Row], writers: dict[str, Writer], names: Names) -> l
     return described
 
 
-def _place(track: Row, with_spans: set[str], with_counters: set[str]) -> tuple[object, ...]:
+def _place(track: Row, with_spans: set[object], with_counters: set[object]) -> tuple[object, ...]:
     """Processes with spans, with counters, then the rest; each kind in the producer's order."""
     return (
-        _natural(track["host"] or ""),
+        track["host"] if track["host"] in COMPARED else "",
         track["rank"] or 0,
-        0 if track["pid"] in with_spans else 1 if track["pid"] in with_counters else 2,
+        _natural(track["host"] or ""),
+        0 if _process(track) in with_spans else 1 if _process(track) in with_counters else 2,
         track["process_order"] or 0,
         track["kind"] == "device",
         _natural(track["pid"]),
@@ -153,6 +154,10 @@ def _place(track: Row, with_spans: set[str], with_counters: set[str]) -> tuple[o
         track["thread_order"] or 0,
         _natural(track["tid"]),
     )
+
+
+def _process(track: Row) -> object:
+    return track["host"], track["rank"], track["pid"]
 
 
 def _natural(text: str) -> str:

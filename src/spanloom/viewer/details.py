@@ -24,16 +24,17 @@ def details(scene: Scene, asked: Asked) -> dict[str, Any] | None:
     trace, index, given = scene.trace, scene.index, asked.text("id")
     is_mark = given.startswith("m")
     row = place = index.row_of(given)
-    for path, count in trace.parts("marks" if is_mark else "spans").items():  # noqa: B007
-        if 0 <= place < count:
+    table = "marks" if is_mark else "spans"
+    for part in trace.parts(table):
+        if 0 <= place < part.rows:
             break
-        place -= count
+        place -= part.rows
     else:
         return None
     ((track, start_ns, correlation, name, category, args),) = scene.rows(f"""
         SELECT track_id, {"time_ns, NULL" if is_mark else "start_ns, correlation"},
                name, category, args
-        FROM {engine.read_parquet([path])} WHERE file_row_number = {place}""")
+        FROM {part.stored(table, f"file_row_number = {place}")}""")
     depths = range(MARKS, 0) if is_mark else range(index.depths.get(track, 0))
     if not (event := index.locate(track, depths, start_ns, row)):
         return None

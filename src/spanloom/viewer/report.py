@@ -1,21 +1,27 @@
-"""The summary page, as sections that the page draws without knowing what they are about.
+"""What the summary page holds, in the viewer and in a report."""
 
-A section has a `title`, a `chart` and `rows`. A row has a `label`, a `value` for the chart, `cells`
-under the section's `columns`, and a `link` into the timeline, in the form of the page's own URL.
-"""
-
+import base64
+from itertools import groupby
 from typing import Any
+from urllib.parse import parse_qsl
 
-from spanloom.analysis.steps import steps_of
+import pyarrow as pa
+
+from spanloom.analysis import listing
+from spanloom.analysis.analyze import analyze, marked_steps
+from spanloom.analysis.listing import DIFF_TITLES, TITLES
 from spanloom.analysis.summary import summarize
-from spanloom.model.labels import shortened
-from spanloom.viewer._names import colour_of
+from spanloom.analysis.workbook import Scope
+from spanloom.viewer._paint import Painter
 from spanloom.viewer.asked import Asked
+from spanloom.viewer.index import Index
 from spanloom.viewer.scene import Scene
+from spanloom.viewer.sections import TOP, Row, section, series
 
-Row = dict[str, Any]
-
-_TOP = 12
+_MOST_DEVICES, _MOST_LINES, _MOST_PLOTS = 128, 64, 2
+_STRIP_PIXELS, _STRIP_TRACKS, _STRIP_DEPTHS = 1400, 64, 3
+_TIMES = ["total_ns", "self_ns", "count", "p50_ns", "p99_ns"]
+_UNSHOWN = ("kernel_shapes", "critical_pieces", "op_statistic", "step_trace_time", "stream_idle")
 
 
 def steps(scene: Scene, asked: Asked) -> list[Row]:
@@ -26,98 +32,176 @@ def steps(scene: Scene, asked: Asked) -> list[Row]:
             "start": str(row["start_ns"]),
             "duration": None if row["duration_ns"] is None else str(row["duration_ns"]),
         }
-        for row in steps_of(scene.trace).to_pylist()
+        for row in marked_steps(scene.trace).to_pylist()
     ]
 
 
-def summary(scene: Scene, asked: Asked) -> Row:
-    found = {name: table.to_pylist() for name, table in summarize(scene.trace, _TOP).items()}
+def summary(scene: Scene, asked: Asked | None = None) -> Row:
+    found = _as_rows(summarize(scene.trace, TOP))
     (overview,) = found["overview"]
-    whole_ns = float(overview["duration_ns"])
-    times = {"total_ns": "total", "self_ns": "self", "count": "count", "p50_ns": "p50"}
-    times["p99_ns"] = "p99"
-
-    def names(title: str, rows: list[Row], measure: str) -> Row:
-        return _section(title, "bars", times, [_name(row, measure) for row in rows])
-
-    finished = [step for step in steps(scene, asked) if step["duration"]]
+    if comparison := scene.snapshot.comparison:
+        first, later = _compared(_as_rows(comparison)), list[Row]()
+    else:
+        names = [name for name in TITLES if name not in _UNSHOWN]
+        first, later = _analysed(_as_rows(analyze(scene.trace, names, Scope())))
+    stacks = [_track(row, at=str(row["since_ns"])) for row in found["open_spans"]]
+    whole_ns = max(1, int(overview["duration_ns"]))
+    tracks = [_track(row) | {"busy_share": row["busy_ns"] / whole_ns} for row in found["tracks"]]
+    counters = [
+        row | {"counter": row["name"], "link": {"filter": row["name"][:500]}}
+        for row in found["counters"]
+    ]
     sections = [
-        _section(
-            "At the end",
-            "table",
-            {"stack": "inside", "last_finished": "last finished"},
-            [_track(row) | {"link": _moment(row)} for row in found["open_spans"]],
+        section(
+            "At the end", stacks, "track", columns=["stack", "last_finished"], most=_MOST_LINES
         ),
-        _section(
-            "Step time",
-            "columns",
-            {"duration_ns": "duration"},
-            [
-                {"label": step["name"], "value": float(step["duration"])}
-                | {"duration_ns": step["duration"], "link": {"go": step["id"]}}
-                for step in finished
-            ],
-        ),
-        names("Most total time", found["by_total"], "total_ns"),
-        names("Most self time", found["by_self"], "self_ns"),
-        _section(
+        *first,
+        _overview(scene.index),
+        *later,
+        section("Most total time", found["by_total"], "name", ["total_ns"], columns=_TIMES),
+        section("Most self time", found["by_self"], "name", ["self_ns"], columns=_TIMES),
+        section(
             "Busiest tracks",
-            "bars",
-            {"busy_ns": "busy", "busy_share": "of the trace", "spans": "spans"},
-            [
-                _track(row) | {"value": row["busy_ns"], "busy_share": row["busy_ns"] / whole_ns}
-                for row in found["tracks"]
-                if whole_ns
-            ],
+            tracks,
+            "track",
+            ["busy_ns"],
+            columns=["busy_ns", "busy_share", "spans"],
         ),
-        _section(
-            "Counters",
-            "table",
-            {name: name for name in ("unit", "min", "mean", "max", "last", "count")},
-            [
-                row | {"label": row["name"], "link": {"filter": row["name"]}}
-                for row in found["counters"]
-            ],
+        section(
+            "Counters", counters, "counter", columns=["unit", "min", "mean", "max", "last", "count"]
         ),
-        _section(
-            "Notices",
-            "table",
-            {"count": "count", "message": "message"},
-            [row | {"label": row["kind"]} for row in found["notices"]],
-        ),
+        section("Notices", found["notices"], "kind", most=_MOST_LINES),
     ]
     figures = ("duration_ns", "spans", "tracks", "marks", "samples", "unfinished")
     return {
         "figures": [[name, str(overview[name])] for name in figures if overview[name]],
-        "sections": [section for section in sections if section["rows"]],
+        "sections": [each for each in sections if each["rows"]],
     }
 
 
-def _section(title: str, chart: str, columns: dict[str, str], rows: list[Row]) -> Row:
-    """`columns` has a heading for each key. Keys that end in `_ns` are drawn as durations."""
-    return {
-        "title": title,
-        "chart": chart,
-        "columns": list(columns.items()),
-        "rows": [
-            {key: row.get(key) for key in ("label", "hint", "value", "colour", "link")}
-            | {"cells": [None if row[key] is None else str(row[key]) for key in columns]}
-            for row in rows
-        ],
+def _as_rows(tables: dict[str, pa.Table]) -> dict[str, list[Row]]:
+    return {name: table.to_pylist() for name, table in tables.items()}
+
+
+def _analysed(found: dict[str, list[Row]]) -> tuple[list[Row], list[Row]]:
+    """The sections before the timeline's overview, and those after it."""
+    if len({row["rank"] for rows in found.values() for row in rows if "rank" in row}) == 1:
+        for row in (row for rows in found.values() for row in rows if "rank" in row):
+            row["rank"] = None  # it would say nothing
+
+    def named(name: str, label: str, *measures: str, **options: Any) -> Row:
+        return section(
+            TITLES[name], listing.once_each(name, found[name]), label, measures, **options
+        )
+
+    def by_device(name: str, *measures: str) -> Row:
+        for row in found[name]:
+            row["place"] = _place(row)
+            row["rank"] = row["device"] = None
+        return named(name, "place", *measures, most=_MOST_DEVICES)
+
+    for row in found["findings"]:
+        row["link"] = dict(parse_qsl(row["link"]))
+    for row in found["breakdown"]:
+        row["exposed_communication_ns"] = row.pop("communication_ns") - row["overlap_ns"]
+        del row["activities"]
+    for row in found["critical_path"]:
+        row["name"], row["kind"] = row["name"] or f"({row['kind']})", None
+    slowest = [
+        max(rows, key=lambda row: row["time_ns"])
+        for _, rows in groupby(
+            sorted((row for row in found["steps"] if row["time_ns"]), key=lambda row: row["step"]),
+            lambda row: row["step"],
+        )
+    ]
+    levels = [
+        series(f"Memory: {_place(peak, peak['name'])}", points, "name", "level_bytes")
+        for peak in found["memory"][:_MOST_PLOTS]
+        for points in [
+            [
+                row | {"link": {"at": str(row["start_ns"])}}
+                for row in found["memory_over_time"]
+                if (row["rank"], row["name"]) == (peak["rank"], peak["name"])
+            ]
+        ]
+    ]
+    causes = [
+        f"{cause}_ns"
+        for cause in ("data_loader", "blocking_call", "host", "between_kernels", "other")
+    ]
+    told = ["cost_ns", "window_share", "evidence", "advice"]
+    first = [
+        named("findings", "finding", "cost_ns", columns=told, chart="findings"),
+        named("remarks", "kind"),
+        by_device("breakdown", "compute_ns", "exposed_communication_ns", "copy_ns", "idle_ns"),
+        by_device("idle", *causes),
+        series("Step time", slowest, "name", "time_ns"),
+    ]
+    later = [
+        named("stragglers", "step", "wait_ns"),
+        named("late_collectives", "kind", "wait_ns"),
+        named("kernels", "name", "total_ns"),
+        named("operators", "operator", "device_ns"),
+        named("modules", "module", "device_ns"),
+        named("user_spans", "span", "device_ns"),
+        named("shapes", "operator"),
+        named("critical_path", "name", "total_ns"),
+        named("collectives", "kind"),
+        named("copies", "direction"),
+        by_device("launches"),
+        named("queues", "stream"),
+        *levels,
+    ]
+    return first, later
+
+
+def _compared(found: dict[str, list[Row]]) -> list[Row]:
+    changed = [row for row in found["names"] if row["change"] != "same"]
+    lost = [row for row in changed if row["lost_ns"] > 0]
+    gained = [
+        row | {"gained_ns": -row.pop("lost_ns")} for row in changed[::-1] if row["lost_ns"] < 0
+    ]
+    return [
+        section(DIFF_TITLES["overall"], found["overall"], "measure"),
+        section("Time lost, by name", lost, "name", ["lost_ns"]),
+        section("Time gained, by name", gained, "name", ["gained_ns"]),
+        section(DIFF_TITLES["steps"], found["steps"], "step", most=_MOST_LINES),
+    ]
+
+
+def _overview(index: Index) -> Row:
+    """The top rows of the tracks with the most spans, as pixels."""
+    outline = index.outline
+    start_ns = int(outline["start"])
+    painter = Painter(start_ns, max(1, int(outline["end"]) - start_ns), _STRIP_PIXELS)
+    fullest = {
+        track["id"]
+        for track in sorted(outline["tracks"], key=lambda track: -track["spans"])[:_STRIP_TRACKS]
     }
+    rows = []
+    for track in (
+        track for track in outline["tracks"] if track["id"] in fullest and track["spans"]
+    ):
+        pixels = bytearray()
+        for depth in range(min(track["depths"], _STRIP_DEPTHS)):
+            painter.clear()
+            painter.add(index.spans, track["id"], depth)
+            pixels += painter.pixels(index.colours, None, _STRIP_PIXELS)[0]
+        named = track | {"track_id": track["id"], "thread": track["thread"] or track["tid"]}
+        rows.append(_track(named) | {"pixels": base64.b64encode(pixels).decode()})
+    drawn = section(
+        "Timeline", rows, "track", columns=["track"], most=_STRIP_TRACKS, chart="strips"
+    )
+    for row, given in zip(drawn["rows"], rows, strict=True):
+        row["cells"] = [given["pixels"], str(_STRIP_PIXELS)]
+    return drawn
 
 
-def _name(row: Row, measure: str) -> Row:
-    name = row["name"]
-    shown = {"label": shortened(name), "hint": name[:2000], "colour": colour_of(name)}
-    return row | shown | {"value": float(row[measure]), "link": {"find": f'"{name[:2000]}"'}}
+def _place(row: Row, *more: str) -> str:
+    rank = None if row["rank"] is None else f"rank {row['rank']}"
+    return " · ".join(filter(None, [rank, row.get("device"), *more]))
 
 
-def _track(row: Row) -> Row:
-    process = " ".join(filter(None, [row["labels"], row["process"]]))
-    label = " · ".join(filter(None, [row["thread"], process]))
-    return row | {"label": label, "hint": label, "link": {"track": str(row["track_id"])}}
-
-
-def _moment(row: Row) -> dict[str, str]:
-    return {"track": str(row["track_id"]), "at": str(row["since_ns"])}
+def _track(row: Row, **place: str) -> Row:
+    name = _place(row, row["thread"], " ".join(filter(None, [row["labels"], row["process"]])))
+    return row | {"track": name, "link": {"track": str(row["track_id"]), **place}}

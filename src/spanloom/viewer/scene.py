@@ -26,6 +26,7 @@ class Snapshot(NamedTuple):
     trace: StoredTrace
     close: Callable[[], None]
     reopen: Callable[[bool], "Snapshot"] | None  # while it is recorded: whole, or its end
+    comparison: dict[str, pa.Table] | None  # for two runs, one above the other
 
 
 class Scene:

@@ -91,7 +91,7 @@ def _matches(scene: Scene, asked: Asked) -> tuple[str, str]:
     holds = " OR ".join(
         f"regexp_matches({column}, {engine.literal(pattern)})" for column, pattern in tests.items()
     )
-    marks = f"(SELECT *, -row_number() OVER () AS place FROM {scene.trace.stored('marks')})"
+    marks = f"(SELECT *, -row_number() OVER () AS place FROM {scene.trace.in_order('marks')})"
     spans = scene.trace.stored("spans")
     return (
         f"(SELECT start_ns AS time, span_id AS place, track_id FROM {spans} WHERE {holds})",

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Self
+from urllib.parse import quote
 
 from spanloom.viewer.server import Server
 from spanloom.viewer.session import Session
@@ -18,11 +19,12 @@ if TYPE_CHECKING:
 class Viewer:
     """Serves in the background until it is closed. A notebook shows it inline."""
 
-    def __init__(self, port: int = 0, height: int = 720) -> None:
+    def __init__(self, port: int = 0, height: int = 720, link: str = "") -> None:
         self._session, self._height = Session(), int(height)
         self._server = Server(port, self._session)
         self._is_closed = threading.Event()
-        self.url = self._server.address(self._server.token)
+        self._place = link and f"#{quote(link.lstrip('#'), '=&%+')}"
+        self.url = self._server.address(self._server.token) + self._place
         self.port: int = self._server.server_address[1]
         serve = self._server.serve_forever
         _serving.add(self)
@@ -56,7 +58,7 @@ class Viewer:
             return False
         import webbrowser
 
-        address = self._server.one_time_address()
+        address = self._server.one_time_address() + self._place
         threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
         return True
 

@@ -8,7 +8,7 @@ from spanloom.formats.chrome.repair import rewrite
 from spanloom.formats.chrome.syntax import EVENTS_ARRAY, PHASE, is_open
 from spanloom.formats.stream import Stream
 from spanloom.model import limits
-from spanloom.model.errors import TraceError
+from spanloom.model.errors import NotATraceError, TraceError
 from spanloom.model.notices import Notices
 
 _PIECE_BYTES = 1 << 18
@@ -28,7 +28,7 @@ class Document:
         self._head = bytearray()  # an object's text up to the current array, less earlier events
 
     def refusal(self, cause: str) -> TraceError:
-        return TraceError(f"{self._name}: not a trace: {cause}")
+        return NotATraceError(f"{self._name}: not a trace: {cause}")
 
     def enter(self) -> bool:
         """Advance to the first event. False if the file was cut off before the array."""

@@ -117,8 +117,8 @@ type Link = Record<string, string>;
 
 interface SectionRow {
   label: string;
-  hint: string | null;
-  value: number | null;
+  hint: string;
+  values: number[];
   colour: number | null;
   link: Link | null;
   cells: (string | null)[];
@@ -126,8 +126,12 @@ interface SectionRow {
 
 interface Section {
   title: string;
-  chart: "bars" | "columns" | "table";
-  columns: [string, string][];
+  chart: "bars" | "columns" | "table" | "findings" | "strips";
+  note: string;
+  label: string;
+  series: string[];
+  /** A key, a heading, and whether it holds text. */
+  columns: [string, string, boolean][];
   rows: SectionRow[];
 }
 

@@ -1,0 +1,9 @@
+import pyarrow as pa
+
+from spanloom.store._order import Sink
+
+class Enclosing(Sink):
+    def __init__(self, kinds: int) -> None: ...
+    def take_columns(self) -> list[pa.Array]: ...
+
+def label(run: pa.Buffer, ids: pa.Array, kinds: pa.Array) -> None: ...

@@ -1,0 +1,85 @@
+"""Join traces into one, without rewriting them."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from spanloom.model.notices import Notices
+from spanloom.store import manifest, sources
+from spanloom.store.parts import write_part
+from spanloom.store.stored import StoredTrace
+
+
+class Member(NamedTuple):
+    name: str
+    is_file: bool = False
+    time_ns: int = 0
+    rank: int | None = None
+    host: str | None = None
+
+
+class Merger:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.sources: list[manifest.Source] = []
+        self._track_count = self._span_count = 0
+
+    def add(self, trace: StoredTrace, member: Member) -> list[manifest.Placement]:
+        """The trace may be closed afterwards. What is returned may be changed until `write`."""
+        placements = []
+        for source in trace.manifest["sources"]:
+            number = len(self.sources)
+            was = source.get("placement") or manifest.Placement(
+                id=trace.manifest["id"],
+                track_id=0,
+                span_id=0,
+                time_ns=0,
+                number=0,
+                rank=None,
+                host=None,
+                is_file=False,
+            )
+            placement = was | {
+                "track_id": was["track_id"] + self._track_count,
+                "span_id": self._span_count - source.get("first_span_id", 0),
+                "time_ns": was["time_ns"] + member.time_ns,
+                "number": number,
+                "rank": was["rank"] if member.rank is None else member.rank,
+                "host": member.host or was["host"],
+                "is_file": member.is_file,
+            }
+            parts = {
+                table: [
+                    part
+                    | {"file": self._link(trace, part["file"], f"{table}-{number}-{at:06}.parquet")}
+                    for at, part in enumerate(listed)
+                ]
+                for table, listed in source["parts"].items()
+                if table in manifest.TABLES
+            }
+            metadata = self._link(trace, source["metadata"], f"metadata-{number}.json")
+            self.sources.append(
+                source
+                | {
+                    "name": member.name,
+                    "metadata": metadata,
+                    "parts": parts,
+                    "placement": placement,
+                }
+            )
+            self._span_count += sum(part["rows"] for part in parts["spans"])
+            placements.append(placement)
+        self._track_count += 1 + max((row["track_id"] for row in trace.rows("tracks")), default=-1)
+        return placements
+
+    def write(self, notices: Notices | None = None) -> None:
+        if notices and notices.counts:
+            rows = pa.Table.from_batches([notices.batch().rows])
+            parts = self.sources[0]["parts"]["notices"]
+            parts.append(write_part(self.folder / f"notices-0-{len(parts):06}.parquet", rows))
+        manifest.write(self.folder, self.sources)
+
+    def _link(self, trace: StoredTrace, file: str, name: str) -> str:
+        sources.link(trace.folder / file, self.folder / name)
+        return name
