@@ -302,5 +302,73 @@ def test_the_command_s_formats(run, write, tmp_path):
 def test_a_nearly_empty_trace_has_every_table_and_no_finding(load, events):
     trace = load(events)
     assert trace.analyze()["findings"].num_rows == 0
-    assert trace.diff(trace)["overall"]["change"].to_pylist() == ["same"]
+    assert trace.diff(trace)["overall"]["change"][0].as_py() == "same"
     trace.report("report.html")
+
+
+def looping(waits, is_inside=True, stub=False, ending=None):
+    """Steps of one 10 ms kernel, each after its wait for the loader."""
+    rank = Rank()
+    for number, wait in enumerate(waits):
+        began = rank.host
+        rank.pass_time("enumerate(DataLoader)#next", wait, "user_annotation")
+        began = began if is_inside else rank.host
+        rank.launch("aten::mm", "gemm", 10_000)
+        (ending or Rank.synchronize)(rank)
+        rank.around(f"ProfilerStep#{number}", "user_annotation", began)
+    if stub:
+        rank.pass_time("ProfilerStep#99", 50, "user_annotation")
+    return rank
+
+
+@pytest.mark.parametrize("is_inside", [True, False])
+def test_a_step_has_the_wait_before_its_first_work(load, is_inside):
+    trace = load(looping([10, 10, 10, 50_000, 10, 10], is_inside).document())
+    steps = table(trace, "steps", "is_outlier", "idle_ns", "time_ns")
+    assert [tuple(figure // 10**6 for figure in row[1:]) for row in steps if row[0]] == [(50, 60)]
+    ((kind, cost, share),) = table(trace, "findings", "kind", "cost_ns", "window_share", steps=3)
+    assert (kind, cost, round(share, 2)) == ("data_loader", 50_000_000, 0.83)
+
+
+def test_the_stub_of_a_last_step_counts_for_nothing(load):
+    fast, slow = (load(looping([wait] * 3, stub=True).document()) for wait in (10, 20_000))
+    assert table(slow, "steps", "is_warm_up", "time_ns")[2:] == [(False, 30_007_000), (False, None)]
+    assert fast.diff(slow)["overall"]["lost_ns"].to_pylist() == [19_990_000] * 2
+
+
+def test_a_blocking_copy_leads_the_critical_path_to_the_device(load):
+    def read_back(rank):
+        copy = rank.launch(
+            "aten::item", "Memcpy DtoH (Device -> Pageable)", 5, category="gpu_memcpy"
+        )
+        rank.host = copy["ts"] + 7
+        rank.events[-3]["dur"] = rank.host - rank.events[-3]["ts"]
+
+    trace = load(looping([10] * 3, ending=read_back).document())
+    assert table(trace, "critical_path", "name", "total_ns")[0] == ("gemm", 10_000_000)
+
+
+def test_other_threads_lost_times_and_the_profiler_take_no_blame(load):
+    (rank,) = train("host_bound")
+    usual = table(load(rank.document(17 * 10**14)), "findings", "kind", "cost_ns", "evidence")
+    assert "aten::slow_python (4" in usual[0][2]
+    rank.events.append(span("cudaEventSynchronize", 1, 10**7, cat="cuda_runtime", tid=5))
+    document = rank.document(17 * 10**14)
+    document["traceEvents"].append(span("lost", 0, 0, cat="kernel", pid=100, tid=7))
+    assert table(load(document), "findings", "kind", "cost_ns", "evidence") == usual
+    for each in document["traceEvents"]:
+        each["cat"] = "spanloom" if each["name"] == "aten::slow_python" else each.get("cat")
+    assert table(load(document), "findings", "kind") == []
+
+
+def test_launches_of_two_processes_are_not_mixed_up(load):
+    link = {"correlation": 1}
+    calls = [span("launch", n, 1, cat="cuda_runtime", pid=n, args=link) for n in (1, 2)]
+    trace = load([*calls, span("k", 9, 1, cat="kernel", pid=8, args=link)])
+    assert table(trace, "launches", "without_launch") == [(1,)]
+    assert ("no_launches",) in table(trace, "remarks", "kind")
+
+
+def test_a_loop_around_the_steps_is_no_step(load):
+    trace = load([span("train_loop", 1, 99), *(span("train_step", 10 * n, 9) for n in (1, 2))])
+    assert table(trace, "steps", "name", step_span="train*") == [("train_step",)] * 2

@@ -102,6 +102,7 @@ def test_counts_by_name_between_two_runs(kineto, expected, key, steps):
     ("name", "shares"),
     [
         ("ns-resolution", {}),
+        ("amd-mi250", {"host_bound": 0.96}),
         ("nccl-args", {"host_bound": 0.75, "exposed_communication": 0.06}),
         (
             "diff/control",
@@ -136,7 +137,7 @@ def test_queues_bandwidths_graphs_and_a_critical_path(kineto):
     (operators,) = analysed(kineto("diff/test"), "operators")
     graphs = next(row for row in operators if row["operator"] == "CompiledFunction")
     assert graphs["activities"] > 10 * graphs["calls"]
-    (path,) = analysed(kineto("alexnet"), "critical_path", step_span="*measure|forward]", steps=1)
+    (path,) = analysed(kineto("alexnet"), "critical_path", step_span="*measure|forward]")
     totals = Counter()
     for row in path:
         totals[row["kind"]] += row["total_ns"] // 1000

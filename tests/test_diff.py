@@ -73,3 +73,21 @@ def test_fail_over(run, saved):
     failed = run("diff", usual, slower, "--fail-over", "5%", "--format", "json")
     assert json.loads(failed.stdout)["names"][0]["name"] == "gemm"
     assert "the median step is " in failed.stderr
+
+
+def test_a_cost_in_some_steps_or_a_cut_off_trace_fails(run, write):
+    def saved(lengths):
+        return write([span("step", 1 + sum(lengths[:n]), each) for n, each in enumerate(lengths)])
+
+    usual = saved([10_000 + 10 * n for n in range(10)])
+    for after, status in (
+        (saved([10_000, 10_000, 70_000] * 4), 1),
+        (saved([10_000] * 5 + [30_000] + [10_000] * 6), 0),
+        (write(usual.read_bytes()[:-30]), 1),
+    ):
+        assert run("diff", usual, after, "--fail-over", "5%").returncode == status
+
+
+def test_an_object_s_address_is_no_change(load):
+    before, after = (load([span(f"<method of Tensor object at 0x{n}f>", 1, 5)]) for n in (1, 2))
+    assert changes(before.diff(after)) == []

@@ -3,9 +3,12 @@
 import gzip
 import json
 import os
+import resource
+import shutil
 import subprocess
 import sys
 import threading
+from functools import partial
 from importlib.util import find_spec
 
 import pytest
@@ -194,3 +197,72 @@ def test_a_cluster_gives_the_same_results_though_a_worker_is_killed(run, tmp_pat
     monkeypatch.setenv("SPANLOOM_CACHE_DIR", str(tmp_path / "afresh"))
     assert remote.stdout == run("analyze", folder, "--format", "json").stdout
     assert json.loads(remote.stdout)["findings"][0]["rank"] == 5
+
+
+def spans_by_rank(folder):
+    query = "SELECT rank, count(*) FROM spans JOIN tracks USING (track_id) GROUP BY 1 ORDER BY 1"
+    return rows(spanloom.open(folder), query)
+
+
+def test_conversions_and_copies_count_once_and_only_they_do(tmp_path, write):
+    for rank in range(2):
+        (tmp_path / f"run/lora_rank8/w{rank}").mkdir(parents=True)
+        write([span("a", 1, 1)] * (rank + 1), f"run/lora_rank8/w{rank}/trace.json")
+    spanloom.convert("run", "run/all.loom").close()
+    shutil.copytree("run/all.loom", "run/again.loom")
+    assert spans_by_rank("run") == [(0, 1), (1, 2)]
+    (tmp_path / "other").mkdir()
+    spanloom.convert("run/lora_rank8/w1/trace.json", "other/rank1.loom").close()
+    write([span("a", 1, 1)] * 3, "other/trace.json")
+    assert spans_by_rank("other") == [(0, 3), (1, 2)]
+
+
+def test_no_folder_s_name_hides_a_trace_and_a_broken_entry_is_told(tmp_path, write):
+    exports = "run/x_ascend_pt/PROF_1/mindstudio_profiler_output"
+    for folder in (
+        "run/device_0",
+        "run/x_ascend_pt/ASCEND_PROFILER_OUTPUT",
+        exports,
+        "run/bad.loom",
+    ):
+        (tmp_path / folder).mkdir(parents=True)
+    write([span("a", 1, 1)], "run/device_0/w.json")
+    for name in ("msprof_20260101", "msprof_slice_0_20260202", "msprof_slice_1_20260202"):
+        write([span("a", 1, 1)], f"{exports}/{name}.json")
+    write("{", "run/bad.loom/manifest.json")
+    os.symlink("gone", "run/rank5.json")
+    assert spans_by_rank("run") == [(0, 1), (1, 2)]
+    assert notices(spanloom.open("run"))["skipped_file"] == 2
+
+
+def test_ranks_are_matched_by_their_steps_names_and_overlapping_waits_count_once(tmp_path):
+    every = train(ranks=2, slow=1, steps=4)
+    for each in every:
+        each.events += [k | {"tid": 21} for k in each.events if k["name"].startswith("nccl")]
+    second = next(each["ts"] for each in every[1].events if each["name"] == "ProfilerStep#1")
+    calls = {
+        e["args"]["correlation"]
+        for e in every[1].events
+        if e["cat"] == "cuda_runtime" and e["ts"] < second
+    }
+    every[1].events = [
+        e
+        for e in every[1].events
+        if (e["pid"] != 1 or e["ts"] >= second) and e["args"].get("correlation") not in calls
+    ]
+    trace = spanloom.open(save(tmp_path / "run", every))
+    assert "by up to 0 ns" in messages(trace)
+    assert trace.analysis("stragglers")["wait_ns"].to_pylist() == [4_000_000] * 3
+
+
+def test_hundreds_of_ranks_need_few_descriptors(tmp_path, write, run):
+    (tmp_path / "run").mkdir()
+    for rank in range(150):
+        events = [span("a", 1, 1), event("s", id=1), event("f", id=1)]
+        write({"host_name": "h", "traceEvents": events}, f"run/rank{rank}.json")
+    query = """SELECT count(DISTINCT rank), max(host), (SELECT count(*) FROM flows)
+               FROM spans JOIN tracks USING (track_id)"""
+    few = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (128, 128))
+    assert run("sql", "run", query, "--format", "csv", preexec_fn=few).stdout.endswith(
+        "150,h,150\n"
+    )

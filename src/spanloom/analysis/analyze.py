@@ -54,12 +54,14 @@ def marked_steps(trace: StoredTrace) -> pa.Table:
 
 
 def _needs(whole: Combined, name: str) -> list[str]:
-    across = ["collective_calls"] if name in _ACROSS and whole.has_several_ranks else []
+    across = (
+        ["collective_calls", "step_list"] if name in _ACROSS and whole.has_several_ranks else []
+    )
     if name == "findings":
-        return ["symptoms", *across, *["windows"] * len(across)]
+        return ["symptoms", *across, *["windows"] * bool(across)]
     if name == "remarks":
-        return ["breakdown", "steps", *across]
-    return ["collective_calls"] if name in _ACROSS else [name]
+        return ["doubts", "steps", *across]
+    return ["collective_calls", "step_list"] if name in _ACROSS else [name]
 
 
 def _stacked(whole: Combined, name: str) -> pa.Table:
@@ -78,17 +80,22 @@ def _matched(query: str) -> Callable[[Combined, str], pa.Table]:
 def _remarks(whole: Combined, name: str) -> pa.Table:
     """What the reader of the other tables must know."""
     (counts,) = whole.rows("""
-        SELECT (SELECT count(*) FROM breakdown) AS devices, count(*) AS steps,
-               max(step) FILTER (is_warm_up) + 1 AS warm_up, list(DISTINCT step)
-                   FILTER (is_outlier) AS slow
-        FROM steps""")
+        FROM (SELECT count(*) AS steps, max(step) FILTER (is_warm_up) + 1 AS warm_up,
+                     list(DISTINCT step) FILTER (is_outlier) AS slow FROM steps),
+             (SELECT sum(unlaunched) AS unlaunched, sum(activities) AS activities,
+                     bool_or(has_warm_up) AS has_warm_up FROM doubts)""")
     said = {}
-    if not counts["devices"]:
+    if not counts["activities"]:
         said["no_device"] = "The trace has no device work, so only the host's analyses apply."
-    if not counts["steps"]:
-        said["no_steps"] = (
-            "The trace has no steps, so start-up may count too. --step-span names them."
+    elif counts["unlaunched"] * 10 > counts["activities"]:
+        said["no_launches"] = (
+            f"{counts['unlaunched']:,} of {counts['activities']:,} pieces of device work have no "
+            "known launch, so the idle time before them has no known cause."
         )
+    if not counts["steps"]:
+        start = "Findings leave out all up to the end of its warm-up span."
+        start = start if counts["has_warm_up"] else "Start-up may count too."
+        said["no_steps"] = f"The trace has no steps; --step-span names them. {start}"
     if counts["warm_up"]:
         said["warm_up"] = (
             f"Steps before {counts['warm_up']} are warm-up; findings and outliers leave them out."

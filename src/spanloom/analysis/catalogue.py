@@ -47,6 +47,7 @@ RECIPES: dict[str, Recipe] = {
         collectives.collective_calls,
         symptoms.symptoms,
         symptoms.windows,
+        symptoms.doubts,
         profile.name_counts,
         profile.name_times,
         work.step_list,

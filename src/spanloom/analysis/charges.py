@@ -2,6 +2,7 @@
 
 from spanloom.analysis.enclosing import enclosing
 from spanloom.analysis.work import (
+    LONGEST_NS,
     flows_of,
     host_spans,
     launched,
@@ -13,7 +14,8 @@ from spanloom.analysis.work import (
 from spanloom.analysis.workbook import MOST_ROWS, Workbook, shared, table
 
 _FORWARD, _MAIN = 1 << 38, 1 << 39  # added to a span's id, for the other moments that it needs
-STEP_NUMBER = "regexp_replace(name, '^(ProfilerStep#)\\d+$', '\\1')"
+# Without the step's number or an object's address, which differ where nothing else does.
+STEADY_NAME = "regexp_replace(name, '^(ProfilerStep#)\\d+$| at 0x[0-9a-f]+', '\\1')"
 
 
 def is_operator(book: Workbook) -> str:
@@ -135,14 +137,14 @@ def host_rows(book: Workbook) -> str:
                {book.is_a("wait", "host_communication")} AS is_waiting
         FROM {book.trace.nested_spans()}
         JOIN (SELECT track_id, rank FROM {places(book)} WHERE kind <> 'device') USING (track_id)
-        WHERE duration_ns IS NOT NULL
-          AND {book.is_no("internal", "compute", "communication", "copy")})"""
+        WHERE duration_ns < {LONGEST_NS}
+          AND {book.is_no("internal", "profiler", "compute", "communication", "copy")})"""
 
 
 @table
 def host(book: Workbook) -> str:
     return f"""
-        SELECT rank, {STEP_NUMBER} AS name, sum(count)::BIGINT AS count,
+        SELECT rank, {STEADY_NAME} AS name, sum(count)::BIGINT AS count,
                sum(total_ns)::BIGINT AS total_ns, sum(self_ns)::BIGINT AS self_ns,
                bool_or(is_waiting) AS is_waiting
         FROM (SELECT rank, name, count(*) AS count, sum(duration_ns) AS total_ns,

@@ -7,8 +7,11 @@ from spanloom.analysis.workbook import Scope
 from spanloom.store.stored import StoredTrace
 
 
-def corrections(trace: StoredTrace, clocks: list[int], run: Runner) -> tuple[dict[int, int], int]:
-    """What to add to each clock that shares collectives with another, and the largest spread.
+def corrections(
+    trace: StoredTrace, clocks: list[int], run: Runner
+) -> tuple[dict[int, int], int, int]:
+    """What to add to each clock that shares collectives with another; the largest spread; and
+    the number of sets of clocks that nothing links.
 
     `clocks` has a number for each source; those of one host share it.
     """
@@ -19,7 +22,7 @@ def corrections(trace: StoredTrace, clocks: list[int], run: Runner) -> tuple[dic
                 SELECT unnest({clocks}) AS clock, unnest(range({len(clocks)})) AS source"""
         )
         pairs = whole.database.execute(OFFSETS).fetchall()
-    added, spread_ns = dict[int, int](), 0
+    added, spread_ns, links = dict[int, int](), 0, 0
     while pairs:
         # The pair with the most collectives that reaches a known clock, or else starts afresh.
         pair = next((each for each in pairs if added.keys() & each[:2]), pairs[0])
@@ -28,6 +31,6 @@ def corrections(trace: StoredTrace, clocks: list[int], run: Runner) -> tuple[dic
             added[first] = added[second] + later_ns
         else:
             added[second] = added.setdefault(first, 0) - later_ns
-        spread_ns = max(spread_ns, deviation_ns)
+        spread_ns, links = max(spread_ns, deviation_ns), links + 1
         pairs = [each for each in pairs if not added.keys() >= set(each[:2])]
-    return added, spread_ns
+    return added, spread_ns, len(set(clocks)) - links

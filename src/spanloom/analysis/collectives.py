@@ -47,7 +47,7 @@ def collective_calls(book: Workbook) -> str:
             FROM (FROM {book.spans} {"" if book.has(own) else "LIMIT 0"})
             WHERE {book.is_a("communication", "host_communication")})
         SELECT rank, step, if(kind = '', 'other', kind) AS kind, "group", group_size, sequence,
-               elements * CASE WHEN type IN ('double', 'long') THEN 8
+               if(elements BETWEEN 0 AND 1e15, elements, NULL) * CASE WHEN type IN ('double', 'long') THEN 8
                WHEN type IN ('float', 'int') THEN 4
                                WHEN type IN ('half', 'short') THEN 2
                                WHEN type IN ('byte', 'char', 'bool') THEN 1
@@ -61,13 +61,19 @@ def collective_calls(book: Workbook) -> str:
 # The rest are about all sources, whose calls are in the table `collective_calls`.
 
 MATCHING = f"""
+    -- A batch is a step, by its name, since ranks may have recorded different ones; or a `Seq`.
+    -- Either can come again, after a restart.
     CREATE TABLE numbered AS
-    SELECT *, end_ns - start_ns AS duration_ns, if(sequence IS NULL, step, NULL) AS batch,
-           coalesce(sequence, row_number() OVER turn - 1) AS number,
-           if(sequence IS NULL, count(*) OVER (PARTITION BY rank, "group", kind, step),
-           0) AS batch_size
-    FROM collective_calls
-    WINDOW turn AS (PARTITION BY rank, "group", kind, step ORDER BY asked_ns, span_id);
+    SELECT *, end_ns - start_ns AS duration_ns,
+           coalesce(sequence, row_number() OVER (batches ORDER BY asked_ns, span_id) - 1) AS number,
+           count(*) OVER batches AS batch_size
+    FROM (SELECT *, if(sequence IS NULL, step_name, sequence || ' ' || row_number() OVER (
+                    PARTITION BY rank, "group", kind, sequence ORDER BY asked_ns, span_id)) AS batch
+          FROM collective_calls LEFT JOIN (
+              SELECT rank, step, name || ' ' || row_number() OVER (
+                         PARTITION BY rank, name ORDER BY step) AS step_name
+              FROM step_list) USING (rank, step))
+    WINDOW batches AS (PARTITION BY rank, "group", kind, batch);
 
     CREATE TABLE matched AS
     SELECT *, count(*) OVER peers AS ranks, min(duration_ns) OVER peers AS least_ns,
@@ -78,14 +84,21 @@ MATCHING = f"""
     WINDOW peers AS (PARTITION BY "group", kind, batch, number)
     QUALIFY count(DISTINCT rank) OVER peers = ranks AND ranks > 1;
 
+    -- Collectives that overlap on a rank wait through the same time, which counts once.
+    CREATE TABLE waited AS
+    SELECT *, greatest(0, end_ns - least_ns - greatest(start_ns, max(end_ns - least_ns) OVER (
+                  PARTITION BY rank ORDER BY start_ns, span_id
+                  ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))) AS own_wait_ns
+    FROM matched;
+
     CREATE TABLE late AS
     SELECT min(step) AS step, any_value(kind) AS kind, any_value("group") AS "group",
            any_value(number) AS number, any_value(ranks) AS ranks,
            arg_min(rank, (duration_ns, rank)) AS last_rank, any_value(least_ns) AS duration_ns,
-           (sum(duration_ns - least_ns) // (count(*) - 1))::BIGINT AS wait_ns,
+           (sum(own_wait_ns) // (count(*) - 1))::BIGINT AS wait_ns,
            arg_min(start_ns, (duration_ns, rank)) AS start_ns,
            arg_min(span_id, (duration_ns, rank)) AS span_id, bool_and(is_steady) AS is_steady
-    FROM matched GROUP BY match_id
+    FROM waited GROUP BY match_id
 """
 
 UNMATCHED = f"""
@@ -99,7 +112,7 @@ BANDWIDTH = """
         FROM numbered n LEFT JOIN (SELECT span_id, ranks, least_ns FROM matched) USING (span_id)),
     sized AS (
         SELECT kind, (2 ** floor(log2(nullif(greatest(size_bytes, 0), 0))))::BIGINT AS from_bytes,
-               count(*) AS count, sum(size_bytes)::BIGINT AS total_bytes,
+               count(*) AS count, TRY_CAST(sum(size_bytes) AS BIGINT) AS total_bytes,
                sum(duration_ns)::BIGINT AS total_ns,
                sum(duration_ns - transfer_ns)::BIGINT AS wait_ns,
                round(total_bytes / nullif(sum(transfer_ns), 0), 2) AS gb_per_s,
@@ -118,7 +131,7 @@ STRAGGLERS = """
            round(sum(wait_ns) / nullif(sum(sum(wait_ns)) OVER (PARTITION BY step), 0),
            3) AS wait_share,
            arg_max(span_id, (wait_ns, span_id)) AS span_id
-    FROM {late} GROUP BY step, last_rank
+    FROM {late} WHERE wait_ns > 0 GROUP BY step, last_rank
     QUALIFY row_number() OVER (PARTITION BY step ORDER BY sum(wait_ns) DESC, last_rank) = 1
     ORDER BY step"""
 

@@ -56,7 +56,7 @@ class Combined:
 
     def match_collectives(self) -> None:
         if not self._is_matched:
-            self.table("collective_calls")
+            self.load(["collective_calls", "step_list"])
             self.database.execute(collectives.MATCHING)
             self._is_matched = True
 

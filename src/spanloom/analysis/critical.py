@@ -23,7 +23,7 @@ class Activity(NamedTuple):
     start_ns: int
     span_id: int
     track_id: int
-    launch_end_ns: int | None
+    asked_ns: int | None  # when its launch returned; or began, if it blocked
 
 
 Piece = tuple[int, int, int | None]  # start, end, and an activity's id, `HOST` or None for a gap
@@ -59,7 +59,7 @@ def walk(
         stream = streams[own.track_id]
         before = stream[at - 1] if (at := bisect_left(stream, place)) else None
         stream_ns = from_ns if before is None else min(ends[before], time_ns)
-        launch_ns = min(time_ns, from_ns if own.launch_end_ns is None else own.launch_end_ns)
+        launch_ns = min(time_ns, from_ns if own.asked_ns is None else own.asked_ns)
         if time_ns - max(stream_ns, launch_ns) >= SHORT_GAP_NS and earlier:
             before, stream_ns = earlier - 1, ends[earlier - 1]  # it waited for another stream
         is_on_host = before is None or launch_ns > stream_ns
@@ -79,11 +79,12 @@ def critical_pieces(book: Workbook) -> str:
         within = f"""rank = {step["rank"]} AND end_ns > {step["from_ns"]}
                      AND start_ns < {step["done_ns"]}"""
         found = book.database.execute(f"""
-            SELECT {", ".join(Activity._fields)} FROM {launched(book)}
-            WHERE {within} AND end_ns <= {step["done_ns"]}
+            SELECT end_ns, start_ns, span_id, track_id,
+                   if(launch_end_ns >= end_ns, launch_ns, launch_end_ns)
+            FROM {launched(book)} WHERE {within} AND end_ns <= {step["done_ns"]}
             ORDER BY ALL DESC LIMIT {_MOST_ACTIVITIES}""").fetchall()
         activities = [Activity(*row) for row in reversed(found)]
-        query = f"SELECT start_ns, end_ns FROM {waits(book)} WHERE {within} ORDER BY ALL"
+        query = f"SELECT DISTINCT start_ns, end_ns FROM {waits(book)} WHERE {within} ORDER BY ALL"
         calls = book.database.execute(query).fetchall()
         path = walk(activities, calls, step["from_ns"], step["end_ns"], step["done_ns"])
         pieces += [(step["rank"], step["step"], *piece) for piece in path if piece[1] > piece[0]]

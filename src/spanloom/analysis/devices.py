@@ -3,11 +3,14 @@
 from spanloom.analysis.intervals import after_gaps, unions, with_overlap
 from spanloom.analysis.work import (
     activities,
+    launched,
+    marked_steps,
     named,
     places,
     spans_that_are,
     steps_in_scope,
     waits,
+    windowed,
     work,
 )
 from spanloom.analysis.workbook import MOST_ROWS, Workbook, table
@@ -35,7 +38,7 @@ def _unions(rows: str, keys: str) -> str:
 @table
 def breakdown(book: Workbook) -> str:
     # The whole of it needs no launches, which are most of the cost.
-    rows = activities(book) if book.scope.is_whole and not book.is_steady else work(book)
+    rows = activities(book) if book.scope.is_whole and not book.is_steady else windowed(book)
     return f"""SELECT rank, device, {_SHARES}, count AS activities, start_ns
                FROM ({_unions(rows, "rank, device")}) ORDER BY rank, device"""
 
@@ -46,8 +49,14 @@ def steps(book: Workbook) -> str:
         WITH usual AS (
             SELECT rank, median(time_ns) AS median_ns, mad(time_ns) AS deviation_ns
             FROM {steps_in_scope(book)} WHERE NOT is_warm_up GROUP BY rank),
-        busy AS (SELECT rank, step, device, {_SHARES}
-        FROM ({_unions(work(book), "rank, step, device")}))
+        -- A step's window opens when the work before it ends, so it has the wait for its first.
+        opened AS (
+            SELECT * REPLACE (if(lag(end_ns) OVER turn IS NULL, start_ns,
+                least(start_ns, greatest(lag(end_ns) OVER turn, own_ns))) AS start_ns)
+            FROM ({_unions(launched(book), "rank, step, device")})
+            JOIN (SELECT rank, step, own_ns FROM {marked_steps(book)}) USING (rank, step)
+            WINDOW turn AS (PARTITION BY rank, device ORDER BY step)),
+        busy AS (SELECT rank, step, device, {_SHARES} FROM opened)
         SELECT rank, step, name, time_ns, duration_ns AS host_ns, is_warm_up,
                coalesce(NOT is_warm_up AND time_ns - median_ns > greatest(
                    {_OUTLIER_DEVIATIONS} * deviation_ns, {_OUTLIER_SHARE} * median_ns), false)
@@ -92,11 +101,19 @@ def bare_gaps(book: Workbook) -> str:
     columns = "span_id, rank, device, step, start_ns, end_ns, launch_end_ns, origin_track"
     return f"""
         SELECT rank, device, step, span_id, origin_track AS track_id, gap_start_ns AS start_ns,
-               greatest(gap_start_ns, least(g.start_ns,
-               coalesce(launch_end_ns, gap_start_ns))) AS fed_ns,
-               g.start_ns AS end_ns, g.start_ns - fed_ns AS unstarved_ns,
-               if(g.start_ns - gap_start_ns < {SHORT_GAP_NS}, unstarved_ns, 0) AS short_ns
-        FROM ({after_gaps(f"(SELECT {columns} FROM {work(book)})", "rank, device")}) g"""
+               least(g.start_ns, greatest(gap_start_ns, launch_end_ns)) AS fed_ns,
+               g.start_ns AS end_ns,
+               if(g.start_ns - gap_start_ns < {SHORT_GAP_NS}, g.start_ns - fed_ns, 0) AS short_ns
+        FROM ({after_gaps(f"(SELECT {columns} FROM {windowed(book)})", "rank, device")}) g"""
+
+
+def _unrecorded(book: Workbook) -> str:
+    """The time that the recording took from the program, or missed. It is not the host's fault."""
+    return f"""(
+        SELECT rank, span_id, start_ns, end_ns FROM {spans_that_are(book, "profiler")} UNION ALL
+        SELECT rank, 0, start_ns, end_ns
+        FROM {book.trace.stored("notices")}, (SELECT DISTINCT rank FROM {places(book)})
+        WHERE kind = 'paused' AND start_ns IS NOT NULL)"""
 
 
 @table
@@ -107,20 +124,22 @@ def gaps(book: Workbook) -> str:
     a blocking call during which the gap opened, up to that call's length, and then to the host.
     """
     starved = f"(FROM {bare_gaps(book)} WHERE fed_ns > start_ns)"
-    loaded = with_overlap(starved, "start_ns", "fed_ns", spans_that_are(book, "loader"), "track_id")
+    loaders = spans_that_are(book, "loader")
+    rows = with_overlap(starved, "start_ns", "fed_ns", loaders, "track_id", "loader_ns")
+    rows = with_overlap(f"({rows})", "start_ns", "fed_ns", _unrecorded(book), "rank", "ours_ns")
     return f"""
         WITH blocked AS (
-            SELECT g.*, fed_ns - g.start_ns - overlap_ns AS rest_ns,
+            SELECT g.*, greatest(0, fed_ns - g.start_ns - loader_ns - ours_ns) AS rest_ns,
                    if(g.start_ns <= w.end_ns, w.span_id, NULL) AS wait_id,
                    if(g.start_ns <= w.end_ns, w.end_ns - w.start_ns, 0) AS wait_ns
-            FROM ({loaded}) g
-            ASOF LEFT JOIN {waits(book)} w ON g.rank = w.rank AND g.start_ns >= w.start_ns)
-        SELECT * EXCLUDE (overlap_ns, rest_ns, wait_ns), overlap_ns AS loader_ns,
+            FROM ({rows}) g
+            ASOF LEFT JOIN {waits(book)} w ON g.track_id = held_track AND g.start_ns >= w.start_ns)
+        SELECT * EXCLUDE (ours_ns, rest_ns, wait_ns),
                least(rest_ns, greatest(0, wait_ns + rest_ns - sum(rest_ns) OVER (
                    PARTITION BY rank, device, wait_id ORDER BY start_ns)))::BIGINT AS sync_ns,
                rest_ns - sync_ns AS host_ns
         FROM blocked
-        UNION ALL SELECT *, NULL, 0, 0, 0 FROM {bare_gaps(book)} WHERE fed_ns = start_ns"""
+        UNION ALL SELECT *, 0, NULL, 0, 0 FROM {bare_gaps(book)} WHERE fed_ns = start_ns"""
 
 
 @table
@@ -130,7 +149,7 @@ def idle(book: Workbook) -> str:
         "blocking_call": "sync_ns",
         "host": "g.host_ns",
         "between_kernels": "short_ns",
-        "other": "unstarved_ns - short_ns",
+        "other": "end_ns - start_ns - loader_ns - sync_ns - g.host_ns - short_ns",
     }
     sums = ", ".join(
         f"coalesce(sum({each}), 0)::BIGINT AS {name}_ns" for name, each in causes.items()
@@ -199,7 +218,8 @@ def copies(book: Workbook) -> str:
             FROM moved m JOIN sizes own USING (span_id) LEFT JOIN sizes call
                 ON call.span_id = launch_id)
         SELECT rank, device, coalesce(direction, 'fill or other') AS direction, memory,
-               count(*) AS count, sum(size)::BIGINT AS total_bytes, sum(length)::BIGINT AS total_ns,
+               count(*) AS count, TRY_CAST(sum(size) AS BIGINT) AS total_bytes,
+               sum(length)::BIGINT AS total_ns,
                count(*) FILTER (size >= {_LARGE_COPY_BYTES}) AS large,
                round(sum(size) FILTER (size >= {_LARGE_COPY_BYTES})
                      / nullif(sum(length) FILTER (size >= {_LARGE_COPY_BYTES}), 0), 2) AS gb_per_s

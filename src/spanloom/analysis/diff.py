@@ -7,6 +7,7 @@ noise is their spread from step to step. Otherwise they are totals, and it is th
 import heapq
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -22,7 +23,8 @@ from spanloom.model.schema import table_of
 from spanloom.store.stored import StoredTrace
 
 _LEAST_SHARE, _LONE_SHARE = 0.02, 0.10  # the least change that counts; and with nothing to go by
-_NAMES_PER_STEP = 3
+_MOST_EXCUSED = 0.5  # however rough the steps, a run that much slower is slower
+_NAMES_PER_STEP, _OVERALL_ERRORS = 3, 2
 # Student's t at 99%, two-sided, by degrees of freedom; past these it is near enough the last.
 _T = (63.66, 9.92, 5.84, 4.60, 4.03, 3.71, 3.50, 3.36, 3.25, 3.17, 3.11, 3.05, 3.0)
 _TEXT, _NUMBER, _REAL = pa.string(), pa.int64(), pa.float64()
@@ -36,8 +38,9 @@ class Estimate(NamedTuple):
     samples: int
 
 
-def compare(before: Estimate | None, after: Estimate | None) -> Row:
-    """By Welch's test."""
+def compare(pair: Iterable[Estimate | None], errors: float | None = None) -> Row:
+    """By Welch's test, which is strict since there are many names; or by so many `errors`."""
+    before, after = pair
     first, second = (each.ns if each else 0.0 for each in (before, after))
     lost, noise = second - first, None
     if not before or not after:
@@ -46,8 +49,10 @@ def compare(before: Estimate | None, after: Estimate | None) -> Row:
         known = [each for each in (before, after) if each.samples > 1]
         if spread := sum(each.variance for each in known):
             freedom = spread**2 / sum(each.variance**2 / (each.samples - 1) for each in known)
-            noise = _T[min(max(round(freedom), 1), len(_T)) - 1] * math.sqrt(spread)
+            noise = (errors or _T[min(max(round(freedom), 1), len(_T)) - 1]) * math.sqrt(spread)
         noise = noise or 0.0 if known else None
+        if errors and noise:
+            noise = min(noise, _MOST_EXCUSED * first)
         least = _LONE_SHARE * first if noise is None else max(noise, _LEAST_SHARE * first)
         change = "same" if abs(lost) <= least else "slower" if lost > 0 else "faster"
     return {
@@ -129,12 +134,18 @@ def _mean(values: list[float]) -> Estimate:
 def diff(before: StoredTrace, after: StoredTrace, scope: Scope, run: Runner) -> Tables:
     runs = _Run(before, scope, run), _Run(after, scope, run)
     has_steps = all(each.steps for each in runs)
-    overall = compare(*(each.overall(has_steps) for each in runs))
-    overall["measure"] = "median step" if has_steps else "duration"
+    measures = {
+        "median step" if has_steps else "duration": [each.overall(has_steps) for each in runs]
+    }
+    if has_steps:  # a cost in every third step leaves the median alone
+        measures["mean step"] = [_mean([step["time_ns"] for step in each.steady]) for each in runs]
+    overall = [
+        {"measure": name} | compare(pair, _OVERALL_ERRORS) for name, pair in measures.items()
+    ]
     names, in_steps = [], defaultdict(list)
     for key in sorted(runs[0].times.keys() | runs[1].times.keys()):
         named = {"side": key[0], "name": key[1]}
-        names.append(named | compare(*(each.estimate(key, has_steps) for each in runs)))
+        names.append(named | compare(each.estimate(key, has_steps) for each in runs))
         first, second = (each.by_step(key) for each in runs)
         for step in first.keys() | second.keys():
             if all(step in each.steps and not each.steps[step]["is_warm_up"] for each in runs):
@@ -149,14 +160,14 @@ def diff(before: StoredTrace, after: StoredTrace, scope: Scope, run: Runner) -> 
     names.sort(key=lambda row: (row["change"] == "same", -row["lost_ns"]))
     step_names = [
         {"step": step, "side": key[0], "name": key[1]}
-        | compare(*(None if ns is None else Estimate(ns, 0, 1) for ns in times))
+        | compare(None if ns is None else Estimate(ns, 0, 1) for ns in times)
         for step in sorted(in_steps)
         for gained, key, *times in heapq.nsmallest(_NAMES_PER_STEP, in_steps[step])
         if gained < 0
     ]
     labels = {"side": _TEXT, "name": _TEXT}
     return {
-        "overall": table_of([overall], {"measure": _TEXT} | _CHANGE),
+        "overall": table_of(overall, {"measure": _TEXT} | _CHANGE),
         "names": table_of(names, labels | _CHANGE),
         "steps": table_of(_steps(*runs), {"step": _NUMBER} | _CHANGE),
         "step_names": table_of(step_names, {"step": _NUMBER} | labels | _CHANGE),
@@ -177,8 +188,7 @@ def _steps(*runs: _Run) -> list[Row]:
         )
 
     return [
-        {"step": step}
-        | compare(*(estimate(*pair, step) for pair in zip(runs, spreads, strict=True)))
+        {"step": step} | compare(estimate(*pair, step) for pair in zip(runs, spreads, strict=True))
         for step in sorted(runs[0].steps.keys() | runs[1].steps.keys())
     ]
 

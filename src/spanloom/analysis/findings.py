@@ -64,7 +64,7 @@ def findings(whole: "Combined") -> pa.Table:
     symptoms = whole.rows(f"FROM {whole.table('symptoms')} ORDER BY cost_ns DESC, rank, device")
     if straggler := _straggler(whole):
         waited = whole.rows("""
-            SELECT rank, sum(duration_ns - least_ns)::BIGINT AS ns FROM matched
+            SELECT rank, sum(own_wait_ns)::BIGINT AS ns FROM waited
             WHERE is_steady GROUP BY rank""")
         waits = {row["rank"]: row["ns"] for row in waited}
         for row in symptoms:

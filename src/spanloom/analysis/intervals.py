@@ -12,9 +12,9 @@ def unions(rows: str, keys: str, **sets: str) -> str:
         for name, holds in sets.items()
     )
     return f"""
-        SELECT {keys}, min(start_ns) AS start_ns, max(end_ns) AS end_ns, count(*) AS count,
+        SELECT {keys}, min(start_ns) AS start_ns, max(end_ns) AS end_ns, count(span_id) AS count,
                {", ".join(f"sum({name})::BIGINT AS {name}" for name in sets)}
-        FROM (SELECT {keys}, start_ns, end_ns, {added} FROM {rows} WINDOW {_earlier(keys)})
+        FROM (SELECT {keys}, span_id, start_ns, end_ns, {added} FROM {rows} WINDOW {_earlier(keys)})
         GROUP BY {keys}"""
 
 
@@ -25,8 +25,8 @@ def after_gaps(rows: str, keys: str) -> str:
         WINDOW {_earlier(keys)} QUALIFY gap_start_ns < start_ns"""
 
 
-def with_overlap(rows: str, first: str, last: str, others: str, key: str) -> str:
-    """Adds `overlap_ns`: how much of `first` to `last` the `others` with the same `key` cover."""
+def with_overlap(rows: str, first: str, last: str, others: str, key: str, name: str) -> str:
+    """Adds `name`: how much of `first` to `last` the `others` with the same `key` cover."""
     covered = f"""(
         SELECT *, sum(length) OVER (PARTITION BY {key} ORDER BY start_ns) - length AS before
         FROM (SELECT {key}, start_ns, end_ns - start_ns AS length FROM (
@@ -38,7 +38,7 @@ def with_overlap(rows: str, first: str, last: str, others: str, key: str) -> str
         return f"coalesce({side}.before + least(r.{time} - {side}.start_ns, {side}.length), 0)"
 
     return f"""
-        SELECT r.*, ({until("b", last)} - {until("a", first)})::BIGINT AS overlap_ns FROM {rows} r
+        SELECT r.*, ({until("b", last)} - {until("a", first)})::BIGINT AS {name} FROM {rows} r
         ASOF LEFT JOIN {covered} a ON r.{key} = a.{key} AND r.{first} >= a.start_ns
         ASOF LEFT JOIN {covered} b ON r.{key} = b.{key} AND r.{last} >= b.start_ns"""
 

@@ -1,6 +1,6 @@
 """What `diff` compares: each name's count, and its time in each step."""
 
-from spanloom.analysis.charges import STEP_NUMBER, host_rows
+from spanloom.analysis.charges import STEADY_NAME, host_rows
 from spanloom.analysis.work import (
     host_spans,
     in_scope,
@@ -32,7 +32,7 @@ def name_times(book: Workbook) -> str:
     if book.has(finished := f"(FROM {steps_in_scope(book)} WHERE time_ns IS NOT NULL)"):
         rows = f"(FROM {rows} SEMI JOIN {finished} USING (rank, step))"
     return f"""
-        SELECT rank, step, side, {STEP_NUMBER} AS name, count, total_ns, squares
+        SELECT rank, step, side, {STEADY_NAME} AS name, count, total_ns, squares
         FROM (SELECT rank, step, side, name, count(*) AS count, sum(ns)::BIGINT AS total_ns,
                      sum(ns::DOUBLE * ns) AS squares
               FROM {rows} GROUP BY ALL)"""

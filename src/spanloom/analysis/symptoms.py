@@ -11,11 +11,14 @@ from spanloom.analysis.enclosing import enclosing
 from spanloom.analysis.intervals import unions
 from spanloom.analysis.work import (
     host_spans,
+    marked_steps,
     named,
     spans_that_are,
     steady,
     steps_in_scope,
     waits,
+    warm_up_ends,
+    with_step,
     work,
 )
 from spanloom.analysis.workbook import Row, Workbook, table
@@ -35,11 +38,15 @@ THRESHOLDS = {
 }
 _TINY_NS, _MANY = 10_000, 100
 _TRANSFER = "direction IN ('HtoD', 'DtoH')"
-_TOP = 3
+_TOP, _SAMPLES = 3, 50_000
 
 
 def _loads(book: Workbook) -> str:
-    return host_spans(book, spans_that_are(book, "loader"))
+    loads = spans_that_are(book, "loader")
+    if book.has(marked_steps(book)):  # the window is then the steps' time
+        timed = f"(FROM {steps_in_scope(book)} WHERE time_ns IS NOT NULL)"
+        return f"(FROM {with_step(book, loads, 'start_ns')} SEMI JOIN {timed} USING (rank, step))"
+    return host_spans(book, loads)
 
 
 @table
@@ -100,6 +107,15 @@ def _windows(book: Workbook) -> str:
                       USING (rank)"""
 
 
+@table
+def doubts(book: Workbook) -> str:
+    """What the remarks need."""
+    return f"""
+        SELECT rank, count(*) FILTER (launch_ns IS NULL) AS unlaunched, count(*) AS activities,
+               rank IN (SELECT rank FROM {warm_up_ends(book)}) AS has_warm_up
+        FROM {work(book)} GROUP BY rank"""
+
+
 def windows(book: Workbook) -> str:
     return _windows(steady(book))
 
@@ -139,8 +155,9 @@ def _around(book: Workbook, moments: str, otherwise: str) -> str:
 def _sync(book: Workbook, own: str) -> str:
     calls = f"""(
         SELECT wait_id AS id, w.track_id, w.start_ns AS time_ns, sum(sync_ns) AS ns
-        FROM (FROM {gaps(book)} WHERE {own} AND sync_ns > 0) JOIN {waits(book)} w
-            ON w.span_id = wait_id
+        FROM (FROM {gaps(book)} WHERE {own} AND sync_ns > 0)
+        JOIN (SELECT DISTINCT span_id, track_id, start_ns FROM {waits(book)}) w
+          ON w.span_id = wait_id
         GROUP BY ALL)"""
     (row,) = book.rows(f"SELECT count(*) AS count FROM {calls}")
     places = _top(book, _around(book, calls, "id"), "ns")
@@ -148,10 +165,16 @@ def _sync(book: Workbook, own: str) -> str:
 
 
 def _host(book: Workbook, own: str) -> str:
-    middles = f"""(SELECT span_id AS id, track_id, fed_ns - host_ns // 2 - 1 AS time_ns,
-        host_ns AS ns
-                   FROM {gaps(book)} WHERE {own} AND host_ns > 0)"""
-    return f"In those gaps the host was mostly: {_top(book, _around(book, middles, 'NULL'), 'ns')}."
+    """Sampled evenly over the starved time, since one gap can hold many operators."""
+    samples = f"""(
+        SELECT at_ns // stride AS id, track_id, fed_ns - (total_ns - at_ns) AS time_ns, stride AS ns
+        FROM (SELECT *, unnest(range((total_ns - host_ns + stride - 1) // stride * stride,
+                                     total_ns, stride)) AS at_ns
+              FROM (SELECT track_id, fed_ns, host_ns,
+                           (sum(host_ns) OVER (ORDER BY start_ns))::BIGINT AS total_ns,
+                           (sum(host_ns) OVER () // {_SAMPLES} + 1)::BIGINT AS stride
+                    FROM {gaps(book)} WHERE {own} AND host_ns > 0)))"""
+    return f"In those gaps the host was mostly: {_top(book, _around(book, samples, 'NULL'), 'ns')}."
 
 
 def _communication(book: Workbook, own: str) -> str:

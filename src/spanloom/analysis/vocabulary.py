@@ -9,7 +9,8 @@
 | `step`, `loader`, `operator`, `module`, `annotation` | the program's own structure |
 | `backward` | an operator that runs for a gradient |
 | `task` | a library's own marker, which says less than the operator around it |
-| `internal` | neither the program's nor the device's time |
+| `profiler` | time that the recording cost the program |
+| `internal` | nobody's time |
 """
 
 from typing import NamedTuple
@@ -56,7 +57,8 @@ PYTORCH = Producer(
         "annotation": Rule("category IN ('user_annotation', 'user')"),
         "backward": Rule("name LIKE 'autograd::engine::evaluate_function%'"),
         "task": Rule("name = 'record_param_comms' OR name LIKE 'nccl:%'"),
-        "internal": Rule("category IN ('Trace', 'spanloom')"),
+        "profiler": Rule("category = 'spanloom'"),
+        "internal": Rule("category = 'Trace'"),
     },
     {
         "direction": "nullif(regexp_extract(name, '\\b[HDPA]to[HDPA]\\b'), '')",
@@ -68,8 +70,8 @@ PYTORCH = Producer(
         "elements": f"""greatest({argument("In msg nelems", "BIGINT")},
                                  {argument("Out msg nelems", "BIGINT")})""",
         "element_type": argument("dtype"),
-        "group": f"{argument('Process Group Name')} || ' ' || "
-        f"coalesce({argument('Process Group Ranks')}, '')",
+        "group": f"""nullif(concat_ws(' ', {argument("Process Group Name")},
+                                     {argument("Process Group Ranks")}), '')""",
         "group_size": argument("Group size", "BIGINT"),
         "sequence": argument("Seq", "BIGINT"),
     },
@@ -156,6 +158,7 @@ XLA = Producer(
     {
         "direction": """nullif(replace(regexp_extract(name, '^Memcpy([HDP]2[HDP])', 1), '2',
             'to'), '')""",
+        "memory": "nullif(regexp_extract(args, 'kind_\\w+:(pageable|pinned)', 1), '')",
         "bytes": "TRY_CAST(regexp_extract(args, '\\b(?:size|num_bytes):(\\d+)', 1) AS BIGINT)",
         "device": """nullif(replace(
             regexp_extract(process, '^/device:(\\w+:\\d+)', 1), ':', ' '), '')""",

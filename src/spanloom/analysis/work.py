@@ -5,11 +5,14 @@ They hold no names, since a kernel's can take a kilobyte. A join on `span_id` ge
 
 import copy
 
-from spanloom.analysis.workbook import Workbook, shared, table
+from spanloom.analysis.workbook import Workbook, shared
 from spanloom.model import engine
+from spanloom.store.extent import LOST_TIME_NS
 
 _WARM_UP_FACTOR = 1.5
 _BUCKETS = 1 << 18
+LONGEST_NS = 1 << 52  # 52 days: more is damage, and would overflow sums
+_STUB_NS = 1_000_000
 _FOREVER = (1 << 63) - 1
 TIMES = "start_ns, start_ns + duration_ns AS end_ns"
 
@@ -29,7 +32,7 @@ def spans_that_are(
     return f"""(
         SELECT * EXCLUDE (stream, pid, kind, process, thread) FROM (
             SELECT span_id, track_id, {TIMES}, {columns} FROM {book.spans}
-            WHERE {book.is_a(*roles)} AND duration_ns IS NOT NULL AND {where})
+            WHERE {book.is_a(*roles)} AND duration_ns < {LONGEST_NS} AND {where})
         JOIN {places(book)} USING (track_id))"""
 
 
@@ -41,40 +44,50 @@ def activities(book: Workbook) -> str:
              ELSE 'compute' END::ENUM('compute', 'communication', 'memory') AS type,
         if({is_copy}, {book.fact("direction")}, NULL) AS direction,
         if({is_copy}, {book.fact("memory")}, NULL) AS memory"""
-    return f"FROM {spans_that_are(book, 'compute', 'communication', 'copy', columns=columns)}"
+    rows = spans_that_are(book, "compute", "communication", "copy", columns=columns)
+    book.database.execute(f"CREATE TABLE timed_work AS FROM {rows}")
+    return f"""FROM timed_work WHERE start_ns <> 0
+               OR (SELECT min(start_ns) FROM timed_work WHERE start_ns <> 0) <= {LOST_TIME_NS}
+               OR NOT EXISTS (FROM timed_work WHERE start_ns <> 0)"""
 
 
 @shared
 def marked_steps(book: Workbook) -> str:
-    """Each rank's come from the one track that has the most. An unfinished one lasts for ever."""
+    """Each rank's come from the one track that has the most. An unfinished one lasts for ever.
+
+    A step owns the time from `own_ns`, the end of the one before, since programs often load a batch
+    between their steps. In our own recordings that time is the profiler's.
+    """
+    is_step, is_guess = f"{book.is_a('step')} OR name = 'step'", "name = 'step'"
     if pattern := book.scope.step_span:
-        like = pattern.replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_")
-        is_step, is_guess = (
-            f"name LIKE {engine.literal(like.replace('*', '%'))} ESCAPE '\\'",
-            "false",
+        like = (
+            pattern.replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_").replace("*", "%")
         )
-    else:
-        is_step, is_guess = f"{book.is_a('step')} OR name = 'step'", "name = 'step'"
+        is_step, is_guess = f"name LIKE {engine.literal(like)} ESCAPE '\\'", "true"
     return f"""
         WITH found AS MATERIALIZED (
-            SELECT span_id, track_id, name, start_ns, duration_ns, rank, kind,
-                   {is_guess} AS is_guess
-            FROM (FROM {book.spans} WHERE {is_step}) JOIN {places(book)} USING (track_id)),
+            SELECT span_id, track_id, name, category, start_ns, duration_ns, rank, kind,
+                   coalesce(start_ns + duration_ns, {_FOREVER}) AS end_ns, {is_guess} AS is_guess
+            FROM (FROM {book.spans} WHERE {is_step}) JOIN {places(book)} USING (track_id)
+            WINDOW turn AS (PARTITION BY track_id, {is_guess}
+                            ORDER BY start_ns, end_ns DESC, span_id)
+            -- One that holds another is the loop around them.
+            QUALIFY NOT is_guess OR coalesce(lead(end_ns) OVER turn > end_ns, true)),
         best AS (
             SELECT track_id, is_guess FROM found GROUP BY rank, track_id, kind, is_guess
             QUALIFY row_number() OVER (
                 PARTITION BY rank ORDER BY kind = 'device', is_guess, count(*) DESC, track_id) = 1)
-        SELECT rank, {book.scope.before} - 1 + row_number() OVER (
-                   PARTITION BY rank ORDER BY start_ns, span_id) AS step,
+        SELECT rank, {book.scope.before} - 1 + row_number() OVER turn AS step,
                {book.scope.before + book.scope.after} + count(*) OVER (PARTITION BY rank) AS steps,
-               span_id, track_id, name, start_ns, duration_ns,
-               coalesce(start_ns + duration_ns, {_FOREVER}) AS end_ns
-        FROM found SEMI JOIN best USING (track_id, is_guess)"""
+               span_id, track_id, name, start_ns, duration_ns, end_ns,
+               if(category = 'step', start_ns, least(start_ns, lag(end_ns) OVER turn)) AS own_ns
+        FROM found SEMI JOIN best USING (track_id, is_guess)
+        WINDOW turn AS (PARTITION BY rank ORDER BY start_ns, span_id)"""
 
 
 @shared
 def step_list(book: Workbook) -> str:
-    return f"SELECT * EXCLUDE (end_ns) FROM {marked_steps(book)} ORDER BY rank, step"
+    return f"SELECT * EXCLUDE (end_ns, own_ns) FROM {marked_steps(book)} ORDER BY rank, step"
 
 
 @shared
@@ -84,14 +97,14 @@ def step_buckets(book: Workbook) -> str:
         WITH scales AS (
             SELECT rank, min(start_ns) AS first_ns, max(start_ns) AS last_ns,
                    greatest(1, quantile_disc(duration_ns, 0.5),
-                   last_ns // {_BUCKETS} - first_ns // {_BUCKETS}) AS width
+                            last_ns // {_BUCKETS} - first_ns // {_BUCKETS}) AS width
             FROM {marked_steps(book)} GROUP BY rank),
         apart AS (
-            SELECT rank, step, start_ns,
+            SELECT rank, step, own_ns AS start_ns,
                    least(end_ns, lead(start_ns) OVER (PARTITION BY rank ORDER BY step)) AS end_ns
             FROM {marked_steps(book)})
-        SELECT *, unnest(generate_series(start_ns // width,
-               least(end_ns, last_ns) // width)) AS bucket
+        SELECT *,
+               unnest(generate_series(start_ns // width, least(end_ns, last_ns) // width)) AS bucket
         FROM apart JOIN scales USING (rank)"""
 
 
@@ -102,8 +115,8 @@ def with_step(book: Workbook, rows: str, time: str) -> str:
     scales = f"(SELECT DISTINCT rank, last_ns, width FROM {step_buckets(book)})"
     return f"""(
         SELECT r.* EXCLUDE (bucket), s.step
-        FROM (SELECT r.*, least({time}, last_ns) // width AS bucket FROM {rows} r
-        LEFT JOIN {scales} USING (rank)) r
+        FROM (SELECT r.*, least({time}, last_ns) // width AS bucket
+              FROM {rows} r LEFT JOIN {scales} USING (rank)) r
         LEFT JOIN {step_buckets(book)} s ON r.rank = s.rank AND r.bucket = s.bucket
                                         AND r.{time} >= s.start_ns AND r.{time} < s.end_ns)"""
 
@@ -133,7 +146,9 @@ def launched(book: Workbook) -> str:
         LEFT JOIN (SELECT rank, correlation,
                           arg_min(struct_pack(span_id, track_id, start_ns, end_ns),
                                   (start_ns, span_id)) AS call
-                   FROM {calls} GROUP BY ALL) c USING (rank, correlation)
+                   FROM {calls} JOIN (SELECT track_id, pid FROM {places(book)}) USING (track_id)
+                   -- Each process numbers its own, so one that two of them use says nothing.
+                   GROUP BY ALL HAVING min(pid) = max(pid)) c USING (rank, correlation)
         LEFT JOIN {flows_of(book, book.fact("origin_flow"))} f USING (track_id, start_ns))"""
     book.database.execute(f"CREATE TABLE linked AS FROM {rows}")
     # Work whose launch came before the recording is in no step, unless none has a launch.
@@ -146,21 +161,28 @@ def launched(book: Workbook) -> str:
 def timed_steps(book: Workbook) -> str:
     """`time_ns` runs to the step's end on host and device, from that of the step before.
 
-    Leading steps are warm-up while they take far longer than the later half's median.
+    Leading steps are warm-up while they take far longer than the later half's median. A loop that
+    ends while PyTorch records leaves a stub of a step, which has no `time_ns`.
     """
     return f"""
         WITH ended AS (
-            SELECT s.*, greatest(s.end_ns, last_ns) AS done_ns FROM {marked_steps(book)} s
+            SELECT s.*, greatest(s.end_ns, last_ns) AS done_ns, last_ns IS NULL AS is_idle
+            FROM {marked_steps(book)} s
             LEFT JOIN (SELECT rank, step, max(end_ns) AS last_ns FROM {launched(book)} GROUP BY ALL)
             USING (rank, step)),
         begun AS (
             SELECT *, if(lag(end_ns) OVER turn <= start_ns AND lag(done_ns) OVER turn < done_ns,
-                         greatest(start_ns, lag(done_ns) OVER turn), start_ns) AS from_ns,
-                   if(duration_ns IS NULL, NULL, done_ns - from_ns) AS time_ns
+                         greatest(own_ns, lag(done_ns) OVER turn), own_ns) AS from_ns,
+                   lead(step) OVER turn IS NULL AND is_idle AND duration_ns < {_STUB_NS}
+                       AND duration_ns < lag(duration_ns) OVER turn // 10 AS is_stub,
+                   if(duration_ns IS NULL OR is_stub OR done_ns::HUGEINT - from_ns >= {LONGEST_NS},
+                      NULL, done_ns - from_ns) AS time_ns
             FROM ended WINDOW turn AS (PARTITION BY rank ORDER BY step)),
         usual AS (
-            SELECT rank, quantile_disc(time_ns, 0.5) AS usual_ns FROM begun
-            WHERE step >= steps // 2 GROUP BY rank)
+            SELECT rank, quantile_disc(time_ns, 0.5) AS usual_ns
+            FROM (FROM begun WHERE time_ns IS NOT NULL QUALIFY 2 * row_number() OVER (
+                  PARTITION BY rank ORDER BY step) > count(*) OVER (PARTITION BY rank))
+            GROUP BY rank)
         SELECT begun.*, bool_and(coalesce(
                    time_ns > {_WARM_UP_FACTOR} * usual_ns AND {book.scope.before} = 0, false))
                    OVER (PARTITION BY rank ORDER BY step) AS is_warm_up
@@ -183,8 +205,8 @@ def warm_up_ends(book: Workbook) -> str:
     """
     if book.has(marked_steps(book)):
         return f"""
-            SELECT rank, min(start_ns) FILTER (NOT is_warm_up) AS steady_ns FROM {timed_steps(book)}
-            WHERE {_is_selected(book)} GROUP BY rank
+            SELECT rank, min(own_ns) FILTER (NOT is_warm_up AND time_ns IS NOT NULL) AS steady_ns
+            FROM {timed_steps(book)} WHERE {_is_selected(book)} GROUP BY rank
             HAVING bool_or(is_warm_up) AND steady_ns IS NOT NULL"""
     named = spans_that_are(book, "annotation", columns="name")
     return f"""
@@ -210,7 +232,7 @@ def in_scope(book: Workbook, rows: str, time: str) -> str:
         rows = f"(FROM {rows} SEMI JOIN {selected} USING (rank, step))"
     if book.is_steady:
         rows = f"""(SELECT r.* FROM {rows} r LEFT JOIN {warm_up_ends(book)} USING (rank)
-                    WHERE steady_ns IS NULL OR r.{time} >= steady_ns)"""
+                    WHERE steady_ns IS NULL OR {time} >= steady_ns)"""
     return rows
 
 
@@ -219,7 +241,29 @@ def steps_in_scope(book: Workbook) -> str:
 
 
 def work(book: Workbook) -> str:
-    return in_scope(book, launched(book), "asked_ns")
+    return in_scope(book, launched(book), "coalesce(origin_ns, start_ns)")
+
+
+def windowed(book: Workbook) -> str:
+    """`work`, and an empty piece where each device's window opens, unless that is its first work.
+
+    The wait for a selection's first work is part of the selection.
+    """
+    if book.scope.is_whole and not book.is_steady:
+        return work(book)
+    openings = f"(SELECT rank, own_ns FROM {steps_in_scope(book)})"
+    if not book.has(marked_steps(book)):
+        openings = f"(SELECT rank, steady_ns AS own_ns FROM {warm_up_ends(book)})"
+    return f"""(
+        FROM {work(book)} UNION ALL BY NAME
+        SELECT rank, device, greatest(max(a.end_ns), own_ns) AS start_ns,
+               greatest(max(a.end_ns), own_ns) AS end_ns
+        FROM {launched(book)} a
+        JOIN (SELECT rank, min(own_ns) AS own_ns FROM {openings} GROUP BY rank) USING (rank)
+        JOIN (SELECT rank, device, min(start_ns) AS first_ns FROM {work(book)} GROUP BY ALL)
+        USING (rank, device)
+        WHERE a.start_ns < first_ns AND origin_ns < own_ns GROUP BY rank, device, own_ns, first_ns
+        HAVING greatest(max(a.end_ns), own_ns) < first_ns)"""
 
 
 def host_spans(book: Workbook, rows: str) -> str:
@@ -229,13 +273,22 @@ def host_spans(book: Workbook, rows: str) -> str:
     return in_scope(book, with_step(book, rows, "start_ns"), "start_ns")
 
 
-@table
+@shared
 def waits(book: Workbook) -> str:
-    """Blocking calls. A copy to or from pageable memory blocks, whatever its call is named."""
+    """Blocking calls, for each launching thread that they hold up: their own, or all if main's.
+
+    A copy to or from pageable memory blocks, whatever its call is named.
+    """
     return f"""
-        SELECT span_id, track_id, rank, start_ns, end_ns FROM {spans_that_are(book, "wait")}
-        UNION SELECT launch_id, origin_track, rank, launch_ns, launch_end_ns FROM {launched(book)}
-        WHERE memory = 'pageable' AND launch_id IS NOT NULL"""
+        WITH calls AS (
+            SELECT span_id, track_id, start_ns, end_ns FROM {spans_that_are(book, "wait")}
+            UNION SELECT launch_id, origin_track, launch_ns, launch_end_ns FROM {launched(book)}
+            WHERE memory = 'pageable' AND launch_id IS NOT NULL),
+        threads AS (
+            SELECT rank, track_id AS held_track, unnest(list_distinct([stream, pid])) AS stream
+            FROM {places(book)} WHERE track_id IN (SELECT origin_track FROM {launched(book)}))
+        SELECT calls.*, rank, held_track
+        FROM calls JOIN {places(book)} USING (track_id) JOIN threads USING (rank, stream)"""
 
 
 def named(book: Workbook, rows: str, key: str = "span_id", name: str = "name") -> str:

@@ -54,6 +54,11 @@ def _entry(file: io.FileIO, name: str, version: object) -> cache.Entry:
     return cache.Entry(key_of(name, version), fill)
 
 
+def stamp_of(version: tuple[int, ...] | None) -> list[int] | None:
+    """What a copy or a move of a file keeps of its version."""
+    return [version[2], version[1]] if version else None
+
+
 def key_of(name: str, version: object) -> object:
     return os.path.realpath(name), version, READERS_VERSION, manifest.FORMAT_VERSION
 
@@ -114,4 +119,4 @@ def _convert(file: io.FileIO, name: str, folder: Path, *, must_hold_still: bool)
             notices.add("changed_while_read")
         shutil.rmtree(scratch)
         writer.add(notices.batch())
-        writer.finish(os.path.basename(name), "chrome", reader.metadata)
+        writer.finish(os.path.basename(name), "chrome", reader.metadata, stamp_of(version))

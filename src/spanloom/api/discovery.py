@@ -7,16 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from spanloom.model import limits
-from spanloom.model.errors import TraceError, naming
+from spanloom.model.errors import TraceError
 from spanloom.store import manifest
 
 _TORCH_NPU = "ASCEND_PROFILER_OUTPUT"
-_MSPROF = re.compile(r"PROF_.*|mindstudio_profiler_output|device_\d+|host|timeline")
-_TIMELINE = re.compile(r"(trace_view|msprof_\d[\d_]*)\.json.*", re.IGNORECASE)
+_EXPORTS = "mindstudio_profiler_output"
+_TIMELINE = re.compile(r"(?:trace_view|msprof(_slice)?_[\d_]*?(\d+))\.json.*", re.IGNORECASE)
 _PACKED = re.compile(r"\.(gz|zst)$", re.IGNORECASE)
 # What lies beside traces, and is never one or holds the same run again.
 _OTHER = re.compile(
-    r"\..*|.*\.(csv|db|log|md|txt|py|pt|pth|pb|html|png|safetensors|ckpt|bin|yaml|yml)",
+    r"\..*|profiler_(info|metadata).*|.*\.(csv|db|log|md|txt|py|pt|pth|pb|html|png|safetensors|ckpt|bin|yaml|yml)",
     re.IGNORECASE,
 )
 LIKE_A_TRACE = re.compile(r".*(\.gz|\.zst|\.loom|(trace|rank|profile).*\.jsonl?)", re.IGNORECASE)
@@ -31,49 +31,69 @@ def is_stored(path: Path) -> bool:
     return False
 
 
-def candidates(root: Path) -> list[Path]:
-    """Files and `.loom` folders, in the order of their names, with no run listed twice."""
-    found, waiting, seen, count = [], [root], set(), 0
-    while waiting:
-        with naming(folder := waiting.pop()):
-            entries = sorted(folder.iterdir())
-        if (count := count + len(entries)) > limits.FOLDER_ENTRIES:
-            raise TraceError(
-                f"{root}: holds over {limits.FOLDER_ENTRIES:,} files; name a folder of traces"
+def _worth_opening(folder: Path, entries: list[Path]) -> list[Path]:
+    """Less the copies and by-products that producers leave beside a timeline."""
+    for results in (folder / _TORCH_NPU, folder / _EXPORTS):
+        if results in entries and any(map(_TIMELINE.fullmatch, os.listdir(results))):
+            return [results]
+    folders = [each for each in entries if each.is_dir() and not each.name.startswith(".")]
+    files = [
+        each
+        for each in entries
+        if (each.is_file() or not each.exists()) and not _OTHER.fullmatch(each.name)
+    ]
+    timelines = {each: found for each in files if (found := _TIMELINE.fullmatch(each.name))}
+    if timelines and folder.resolve().name in (_TORCH_NPU, _EXPORTS, "timeline"):
+        files = list(timelines)
+        if folder.resolve().name == _EXPORTS:  # each export adds a timeline, or its slices
+            newest = max(files, key=lambda each: timelines[each][2] or "")
+            files = (
+                [each for each in files if timelines[each][1]] if timelines[newest][1] else [newest]
             )
-        names = {entry.name for entry in entries}
-        if _TORCH_NPU in names:  # msprof's export of the same run may be beside it
-            entries = [folder / _TORCH_NPU]
-        files = [each for each in entries if each.is_file() and not _OTHER.fullmatch(each.name)]
-        name = folder.resolve().name
-        timelines = [each for each in files if _TIMELINE.fullmatch(each.name)]
-        if name == "mindstudio_profiler_output":
-            files = timelines[-1:]  # each export adds one
-        elif name == _TORCH_NPU or (
-            _MSPROF.fullmatch(name) and (timelines or name.startswith(("PROF_", "device_")))
-        ):
-            files = timelines
-        listed = {each.name for each in files}
-        files = [each for each in files if _PACKED.sub("", each.name) not in listed - {each.name}]
-        for entry in [*files, *(each for each in entries if each.is_dir() and each.name[0] != ".")]:
-            if (real := entry.resolve()) not in seen:
+            files = list({each.name.rpartition("_")[0]: each for each in files}.values())
+    if any(each.name.endswith(".trace.json.gz") for each in files):  # JAX's second copy
+        files = [each for each in files if each.name != "perfetto_trace.json.gz"]
+    unpacked = {_PACKED.sub("", each.name): each for each in reversed(files)}
+    return [*unpacked.values(), *folders]
+
+
+def is_slice(path: Path) -> bool:
+    return bool((found := _TIMELINE.fullmatch(path.name)) and found[1])
+
+
+def candidates(root: Path) -> list[Path]:
+    """Files and `.loom` folders, in the order of their names; and folders that cannot be listed."""
+    found, waiting, seen, count = [], [root], {root.resolve()}, 0
+    while waiting:
+        folder = waiting.pop()
+        try:
+            entries = sorted(folder.iterdir())
+            if (count := count + len(entries)) > limits.FOLDER_ENTRIES:
+                raise TraceError(
+                    f"{root}: holds over {limits.FOLDER_ENTRIES:,} files; name a folder of traces"
+                )
+            entries = _worth_opening(folder, entries)
+        except OSError:
+            found.append(folder)
+            continue
+        for entry in entries:
+            if (real := Path(os.path.realpath(entry))) not in seen:
                 seen.add(real)
-                is_raw = entry.name in ("data", "sqlite") and _MSPROF.fullmatch(name)
-                if not entry.is_dir() or is_stored(entry):
-                    found.append(entry)
-                elif not is_raw:
-                    waiting.append(entry)
+                (waiting if entry.is_dir() and not is_stored(entry) else found).append(entry)
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), os.fspath(path)))
 
 
-def rank_of(path: Path, root: Path) -> int | None:
-    """For a trace that does not say: from torch_npu's file about it, or else from its path."""
+def rank_of(path: Path, shared: Path) -> int | None:
+    """For a trace that does not say: from torch_npu's file about it, or else from its path.
+
+    The folder `shared` by all the traces says nothing about one.
+    """
     if path.parent.name == _TORCH_NPU:
         for info in sorted(path.absolute().parent.parent.glob("profiler_info_*.json")):
             with suppress(OSError, ValueError, LookupError, TypeError):
                 if 0 <= (rank := int(json.loads(info.read_bytes())["rank_id"])) < 1 << 31:
                     return rank
     named = re.findall(
-        r"(?<![a-z])rank[-_ =]?(\d{1,9})(?!\d)", str(path.relative_to(root)), re.IGNORECASE
+        r"(?<![a-z])rank[-_ =]?(\d{1,9})(?!\d)", str(path.relative_to(shared)), re.IGNORECASE
     )
     return int(named[-1]) if named else None

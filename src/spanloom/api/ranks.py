@@ -2,15 +2,17 @@
 
 import itertools
 import os
-from contextlib import closing
+from collections import defaultdict
+from contextlib import closing, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from spanloom.api import conversion, discovery
 from spanloom.api.opening import Opened, open_any
 from spanloom.formats import READERS_VERSION
 from spanloom.model import limits
-from spanloom.model.errors import NotATraceError, TraceError
+from spanloom.model.errors import NotATraceError, TraceError, naming
 from spanloom.store import cache, manifest
 from spanloom.store.stored import StoredTrace
 
@@ -24,79 +26,103 @@ _LATEST_BASE_NS = 1 << 62
 _AT_ONCE = 64  # each holds its cache entry open
 
 
+class _Found(NamedTuple):
+    path: Path
+    rank: int | None
+    version: object  # None for a recording that is not whole
+    runs: frozenset[object]  # what it holds, in a form that its copies and conversions share
+    fault: str = ""
+
+
 def open_folder(folder: Path, name: str, cluster: "Cluster | None") -> Opened:
     paths = discovery.candidates(folder)
     if len(paths) > limits.SOURCES:
         raise TraceError(f"{name}: holds over {limits.SOURCES:,} files that may be traces")
-    versions = [_version(path) for path in paths]
-    ranks = [discovery.rank_of(path, folder) for path in paths]
-    listing = [os.fspath(path.relative_to(folder)) for path in paths]
-    is_temporary = None in versions
-    key = os.path.realpath(folder), listing, versions, ranks, READERS_VERSION, _VERSION
-    entry = cache.Entry(
-        os.urandom(16) if is_temporary else key,
-        lambda target: _merge(folder, name, dict(zip(paths, ranks, strict=True)), target, cluster),
+    traces = [path.parent for path in paths if discovery.LIKE_A_TRACE.fullmatch(path.name)]
+    shared = Path(os.path.commonpath(traces)) if len(traces) > 1 else folder
+    found = _each_once(
+        [_look_at(path, shared if path.is_relative_to(shared) else folder) for path in paths]
     )
+    is_temporary = any(each.version is None for each in found)
+    listing = [(os.path.relpath(each.path, folder), each.rank, each.version) for each in found]
+    key = os.path.realpath(folder), listing, READERS_VERSION, _VERSION
+    fill = partial(_merge, folder, name, found, cluster)
+    entry = cache.Entry(os.urandom(16) if is_temporary else key, fill)
     return Opened(StoredTrace(entry.path, name, folder.absolute()), entry, is_temporary)
 
 
-def _version(path: Path) -> object:
-    """None for a recording that is not whole."""
-    if not path.is_dir():
-        return conversion.version_of(str(path))
-    if not (path / manifest.FILE_NAME).exists():
-        return "empty"
-    found = manifest.read(path)
-    return None if "recording" in found else found["id"]
-
-
-def _try_opening(path: Path) -> Opened | TraceError:
+def _look_at(path: Path, shared: Path) -> _Found:
     try:
-        return open_any(str(path))
+        with naming(path):
+            if not path.is_dir():
+                version = conversion.version_of(str(path))
+                runs = {(path.name, str(conversion.stamp_of(version)))}
+                return _Found(path, discovery.rank_of(path, shared), version, frozenset(runs))
+            os.listdir(path)
+            held = manifest.read(path)
+    except TraceError as error:
+        return _Found(path, None, str(error), frozenset(), str(error))
+    identities = (
+        (os.path.basename(str(source["name"])), str(source["file"]))
+        if "file" in source
+        else (source["placement"]["id"] if "placement" in source else held["id"])
+        for source in held["sources"]
+    )
+    written = None if "recording" in held else held["id"]
+    return _Found(path, discovery.rank_of(path, shared), written, frozenset(identities))
+
+
+def _each_once(found: list[_Found]) -> list[_Found]:
+    """Less what a `.loom` holds already. The one that holds the most is kept."""
+    held, repeats = set[object](), set[Path]()
+    for each in sorted(found, key=lambda each: (not each.path.is_dir(), -len(each.runs))):
+        if each.runs and each.runs <= held:
+            repeats.add(each.path)
+        elif each.path.is_dir():
+            held |= each.runs
+    return [each for each in found if each.path not in repeats]
+
+
+def _try_opening(found: _Found) -> Opened | str:
+    try:
+        return found.fault or open_any(str(found.path))
     except NotATraceError as error:
-        return error
+        return str(error)
 
 
 def _merge(
-    root: Path, name: str, ranks: dict[Path, int | None], target: Path, cluster: "Cluster | None"
+    root: Path, name: str, found: list[_Found], cluster: "Cluster | None", target: Path
 ) -> None:
     from spanloom.model.notices import Notices
     from spanloom.model.parallel import in_parallel
     from spanloom.store.merging import Member, Merger
 
     merger, notices = Merger(target), Notices()
-    # A file that was converted to a `.loom` beside it is the same run.
-    converted = {
-        path.with_name(str(manifest.read(path)["sources"][0]["name"]).replace("/", "_") or "_")
-        for path in ranks
-        if (path / manifest.FILE_NAME).exists()
-    }
-    paths = [path for path in ranks if path.is_dir() or path not in converted]
     if cluster:
-        cluster.convert([path for path in paths if not path.is_dir()])
-    unranked, taken, clocks = [], set[int](), list[object]()
-    for first in range(0, len(paths), _AT_ONCE):
-        batch = paths[first : first + _AT_ONCE]
-        for path, opened in zip(batch, in_parallel("Reading", _try_opening, batch), strict=True):
-            if isinstance(opened, TraceError):
-                if discovery.LIKE_A_TRACE.fullmatch(path.name):
-                    notices.add("skipped_file", detail=str(opened))
-                continue
-            with closing(opened):
-                trace = opened.stored
-                tracks = trace.rows("tracks")
-                if not tracks and not discovery.LIKE_A_TRACE.fullmatch(path.name):
-                    continue  # an array of something else
+        cluster.convert([each.path for each in found if not each.fault and not each.path.is_dir()])
+    unranked: dict[Path, list[manifest.Placement]] = defaultdict(list)
+    taken, clocks = set[int](), list[object]()
+    for first in range(0, len(found), _AT_ONCE):
+        batch = found[first : first + _AT_ONCE]
+        for each, opened in zip(batch, in_parallel("Reading", _try_opening, batch), strict=True):
+            path = each.path
+            with nullcontext() if isinstance(opened, str) else closing(opened):
+                if isinstance(opened, str) or not (tracks := opened.stored.rows("tracks")):
+                    if discovery.LIKE_A_TRACE.fullmatch(path.name) or path.is_dir():
+                        cause = opened if isinstance(opened, str) else f"{path}: has no events"
+                        notices.add("skipped_file", detail=cause)
+                    continue
                 own = {track["rank"] for track in tracks} - {None}
-                rank = min(own) if len(own) == 1 else None if own else ranks[path]
-                member = Member(
-                    os.fspath(path.relative_to(root)), not path.is_dir(), _base_ns(trace), rank
-                )
-                placements = merger.add(trace, member)
+                rank = min(own) if len(own) == 1 else None if own else each.rank
+                base_ns = _base_ns(opened.stored)
+                member = Member(os.path.relpath(path, root), not path.is_dir(), base_ns, rank)
+                placements = merger.add(opened.stored, member)
             taken |= own if rank is None else {rank}
-            unranked += [placements] if rank is None and not own else []
+            run = path.parent if discovery.is_slice(path) else path
+            if rank is None and not own:
+                unranked[run] += placements
             host = next((track["host"] for track in tracks if track["host"]), None)
-            clocks += [host or (path if rank is None else rank)] * len(placements)
+            clocks += [host or (run if rank is None else rank)] * len(placements)
     if not merger.sources:
         cause = notices.detail("skipped_file") or "it has no trace file, and no manifest.json"
         raise TraceError(f"{name}: not a trace: {cause}")
@@ -104,7 +130,7 @@ def _merge(
         merger.sources[0]["placement"]["time_ns"] = 0  # a lone file's times are as written
     else:
         free = (rank for rank in itertools.count() if rank not in taken)
-        for placements, rank in zip(unranked, free, strict=False):
+        for placements, rank in zip(unranked.values(), free, strict=False):
             notices.add("guessed_rank")
             for placement in placements:
                 placement["rank"] = rank
@@ -134,11 +160,11 @@ def _align(
 
     merger.write()
     with closing(StoredTrace(merger.folder, name, root.absolute())) as draft:
-        added, spread_ns = corrections(draft, clocks, cluster.run if cluster else run_here)
+        added, spread_ns, sets = corrections(draft, clocks, cluster.run if cluster else run_here)
     for source, clock in zip(merger.sources, clocks, strict=True):
         source["placement"]["time_ns"] += added.get(clock, 0)
     most = duration(max(map(abs, added.values()), default=0))
     notices.add(
         "clocks_aligned", len(added), f"by up to {most}, give or take {duration(spread_ns)}"
     )
-    notices.add("clocks_unaligned", len(set(clocks) - added.keys()))
+    notices.add("clocks_unaligned", sets if sets > 1 else 0)

@@ -213,7 +213,13 @@ class Trace:
         from spanloom.viewer.scene import Snapshot
 
         reopen = partial(snapshot_for_viewer, self._growing) if self._growing else None
-        return Snapshot(self._open(), close, reopen, self._comparison)
+        return Snapshot(
+            self._open(),
+            close,
+            reopen,
+            self._cluster.run if self._cluster else None,
+            self._comparison,
+        )
 
     def _runner(self) -> "Runner":
         from spanloom.analysis.catalogue import run_here

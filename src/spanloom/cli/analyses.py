@@ -12,6 +12,7 @@ from spanloom.cli.opening import opened
 from spanloom.cli.options import TRACE, Command, format_option, trace_argument
 from spanloom.cli.view import browser_options, serve
 
+_LOSSES = {"cut_off", "damaged_compression", "recording_cut_off", "damaged_journal", "skipped_file"}
 _cluster_option = click.option(
     "--cluster", metavar="ADDRESS", help="A Dask scheduler, whose workers read the files."
 )
@@ -108,19 +109,31 @@ def diff(
 
     with opened(before, cluster) as first, opened(after, cluster) as second:
         tables = first.diff(second, steps=steps, step_span=step_span)
-        tell_notices([*first.notices(), *second.notices()])
+        for each in (first, second):
+            tell_notices(
+                (kind, count, f"{each.name}: {text}") for kind, count, text in each.notices()
+            )
         if shall_view:
             with first.beside(second, steps=steps, step_span=step_span) as both:
                 serve(partial(snapshot_of, both), port, no_browser)
         else:
             print_diff(tables, style, top)
-    (overall,) = tables["overall"].to_pylist()
-    if fail_over is not None and overall["lost_ns"] > fail_over * overall["before_ns"]:
-        slower = f"the {overall['measure']} is {overall['lost_share'] or 0:.1%} slower"
-        if overall["lost_ns"] > (overall["noise_ns"] or 0):
-            tell(f"{after}: {slower}, which is over {fail_over:.1%}")
-            sys.exit(1)
-        tell(f"{after}: {slower}, but that is within the noise; record more steps to tell")
+        damaged = [
+            each.name for each in (first, second) if _LOSSES & {row[0] for row in each.notices()}
+        ]
+    if fail_over is None:
+        return
+    verdicts = [f"{name}: is not whole, so it cannot pass" for name in damaged]
+    for row in tables["overall"].to_pylist():
+        if row["lost_ns"] > fail_over * row["before_ns"]:
+            slower = f"{after}: the {row['measure']} is {row['lost_share'] or 0:.1%} slower"
+            if row["lost_ns"] > (row["noise_ns"] or 0):
+                verdicts.append(f"{slower}, which is over {fail_over:.1%}")
+            else:
+                tell(f"{slower}, but that is within the noise; record more steps to tell")
+    for verdict in verdicts:
+        tell(verdict)
+    sys.exit(bool(verdicts))
 
 
 @click.command()

@@ -6,7 +6,7 @@ from functools import lru_cache
 _SHORT_ENOUGH = 40
 _MOST_READ, _MOST_SHOWN = 16_384, 200
 _FRAME = re.compile(r"(?:[^(]*/)?([^/(]+\.py)\((\d+)\): (\S+)")
-_METHOD = re.compile(r"<built-in method (\w+) of ([\w.]+) object at 0x[0-9a-f]+>")
+_METHOD = re.compile(r"<built-in method (\w+) of ([\w.]+) object(?: at 0x[0-9a-f]+)?>")
 _BRACKETS = re.compile(r"([<>()])")
 _SIGNATURE = re.compile(r"(?:[\w:<>*&]+ )*[\w:<>()]*?(\w+)(<>)?(?:\(\))?(?: const)?")
 _IDENTIFIER = re.compile(r"\b[A-Za-z_]\w{3,}\b(?!::)")

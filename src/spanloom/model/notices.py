@@ -30,7 +30,7 @@ MESSAGES = {
     "skipped_file": "files in the folder could not be read as traces and were skipped",
     "guessed_rank": "files gave no rank, so they were numbered in the order of their names",
     "clocks_aligned": "clocks were shifted so that matching collectives end together",
-    "clocks_unaligned": "clocks share no collective with another, so they may be off",
+    "clocks_unaligned": "sets of clocks share no collective, so they may be off",
     "left_out": "older events are left out while the viewer follows the recording",
     "buffer_wait": "times the program waited for room in its buffer; nothing was lost",
     "small_buffer": "processes got a smaller buffer, since shared memory is short",

@@ -2,7 +2,8 @@
 
 from spanloom.store.manifest import Job
 
-_DAY_NS = 86_400 * 10**9
+# Producers write 0 for a time that they lost. Among clock times it is far from the rest.
+LOST_TIME_NS = 86_400 * 10**9
 
 
 def extent_of(
@@ -13,7 +14,6 @@ def extent_of(
         return int(job["start_ns"]), int(job["end_ns"])
     if start_ns is None or end_ns is None:
         return None if zero_end_ns is None else (0, zero_end_ns)
-    # Producers write 0 for a time that they lost. Among clock times it is far from the rest.
-    if zero_end_ns is None or start_ns > max(_DAY_NS, end_ns - start_ns):
+    if zero_end_ns is None or start_ns > max(LOST_TIME_NS, end_ns - start_ns):
         return start_ns, end_ns
     return min(start_ns, 0), max(end_ns, zero_end_ns)

@@ -42,6 +42,7 @@ class Source(TypedDict):
     format: str
     metadata: str
     parts: dict[str, list[Part]]
+    file: NotRequired[list[int]]  # the size and modification time of what was converted
     placement: NotRequired[Placement]
     first_span_id: NotRequired[int]
     first_mark_id: NotRequired[int]

@@ -1,7 +1,7 @@
 """A trace of several sources. Their parts stay as they were, and are placed on reading."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,14 @@ def placed(
     rows: str, columns: Collection[str], source: Source, times: Collection[str] = EVENT_TIMES
 ) -> str:
     """SQL for `rows` with the whole trace's ids and clock."""
-    placement = source.get("placement")
-    return _changed(rows, columns, placement, times) if placement else rows
+    if not (placement := source.get("placement")):
+        return rows
+    rank, host = placement["rank"], placement["host"]
+    named = {
+        "rank": "NULL" if rank is None else rank,
+        "host": engine.literal(host) if host else "NULL",
+    }
+    return _changed(rows, columns, {**placement, **named}, times)
 
 
 def placed_by_file(rows: str, columns: Collection[str], owners: Sequence[Placement]) -> str:
@@ -31,24 +37,27 @@ def placed_by_file(rows: str, columns: Collection[str], owners: Sequence[Placeme
 
     It keeps the rows' order, which a union does not; but no filter reaches the files.
     """
-    amounts = {
-        key: f"{[owner[key] for owner in owners]}[file_index::BIGINT + 1]"
-        for key in ("track_id", "span_id", "time_ns", "number")
-    }
-    return _changed(rows, columns, amounts, EVENT_TIMES)
+
+    def by_file(key: str, write: Callable[[Any], str] = str) -> str:
+        values = (
+            "NULL" if (value := dict(owner)[key]) is None else write(value) for owner in owners
+        )
+        return f"[{', '.join(values)}][file_index::BIGINT + 1]"
+
+    amounts = {key: by_file(key) for key in ("track_id", "span_id", "time_ns", "number", "rank")}
+    return _changed(rows, columns, amounts | {"host": by_file("host", engine.literal)}, EVENT_TIMES)
 
 
 def _changed(
-    rows: str, columns: Collection[str], placement: Mapping[str, Any], times: Collection[str]
+    rows: str, columns: Collection[str], values: Mapping[str, Any], times: Collection[str]
 ) -> str:
-    number = placement["number"]
-    changes = {name: f"{name} + {amount}" for name, amount in _amounts(placement, times).items()}
-    changes["correlation"] = f"try(correlation + {number} * {_CORRELATIONS_APART})"
-    changes["flow_id"] = f"'{number}:' || flow_id"
-    if placement.get("rank") is not None:
-        changes["rank"] = f"{placement['rank']}::INTEGER"
-    if placement.get("host") is not None:
-        changes["host"] = engine.literal(placement["host"])
+    """`values` is a placement, as SQL."""
+    changes = {name: f"{name} + {amount}" for name, amount in _amounts(values, times).items()} | {
+        "correlation": f"try(correlation + {values['number']} * {_CORRELATIONS_APART})",
+        "flow_id": f"{values['number']} || ':' || flow_id",
+        "rank": f"coalesce({values['rank']}, rank)::INTEGER",
+        "host": f"coalesce({values['host']}::VARCHAR, host)",
+    }
     replaced = ", ".join(f"{sql} AS {name}" for name, sql in changes.items() if name in columns)
     return f"(SELECT * {replaced and f'REPLACE ({replaced})'} FROM {rows})"
 
@@ -61,14 +70,6 @@ def placed_row(row: dict[str, Any], source: Source) -> dict[str, Any]:
     moved = {key: row[key] + amounts[key] for key in amounts if row.get(key) is not None}
     named = {"rank": placement["rank"], "host": placement["host"]}
     return row | moved | {key: value for key, value in named.items() if value is not None}
-
-
-def all_of(queries: Sequence[str]) -> str:
-    """Nested evenly, since DuckDB bounds an expression's depth."""
-    if len(queries) == 1:
-        return queries[0]
-    half = len(queries) // 2
-    return f"(FROM {all_of(queries[:half])} UNION ALL FROM {all_of(queries[half:])})"
 
 
 def link(file: Path, target: Path) -> None:

@@ -24,6 +24,7 @@ _DERIVED_VERSION = 1
 # Until it is needed, derived data is an expression that fails. DuckDB drops the expressions that
 # a query does not use, so the plan tells exactly what must be built.
 _NESTING, _FLOWS = "spanloom_needs_nesting", "spanloom_needs_flows"
+_MOST_SCANS = 32  # each keeps a file open
 QUERIED = ("nesting", "flows")  # the derived data that a query can use
 _SPANS = """SELECT span_id, track_id, name, category, start_ns, duration_ns,
                    duration_ns IS NULL AS unfinished, correlation, args"""
@@ -107,13 +108,15 @@ class StoredTrace:
 
     def stored(self, table: str) -> str:
         """SQL for a table without what is derived."""
+        if len(self.manifest["sources"]) > _MOST_SCANS:
+            return self.in_order(table)
         each = []
         for source in self.manifest["sources"]:
             rows = engine.read_parquet(
                 self.folder / part["file"] for part in source["parts"][table]
             )
             each.append(sources.placed(rows, _PLACED_COLUMNS[table], source))
-        return sources.all_of(each)
+        return each[0] if len(each) == 1 else f"(FROM {' UNION ALL FROM '.join(each)})"
 
     def in_order(self, table: str) -> str:
         """As `stored`, for a query that goes by the rows' positions."""

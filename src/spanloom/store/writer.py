@@ -52,6 +52,7 @@ class TraceWriter:
         name: str,
         format: str,
         metadata: Mapping[str, object],
+        file: list[int] | None = None,
     ) -> None:
         for table in sorted(SCHEMAS, key=self._waiting_bytes.__getitem__, reverse=True):
             if self._waiting[table] or not self._parts[table]:
@@ -59,6 +60,8 @@ class TraceWriter:
         metadata_file = write_metadata(self._folder, metadata)
         parts = {table: [part.result() for part in self._parts[table]] for table in SCHEMAS}
         source = manifest.Source(name=name, format=format, metadata=metadata_file, parts=parts)
+        if file:
+            source["file"] = file
         manifest.write(self._folder, [source])
 
     def _write(self, table: str) -> None:

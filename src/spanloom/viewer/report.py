@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from spanloom.analysis import listing
 from spanloom.analysis.analyze import analyze, marked_steps
+from spanloom.analysis.catalogue import run_here
 from spanloom.analysis.listing import DIFF_TITLES, TITLES
 from spanloom.analysis.summary import summarize
 from spanloom.analysis.workbook import Scope
@@ -43,7 +44,9 @@ def summary(scene: Scene, asked: Asked | None = None) -> Row:
         first, later = _compared(_as_rows(comparison)), list[Row]()
     else:
         names = [name for name in TITLES if name not in _UNSHOWN]
-        first, later = _analysed(_as_rows(analyze(scene.trace, names, Scope())))
+        first, later = _analysed(
+            _as_rows(analyze(scene.trace, names, Scope(), scene.snapshot.run or run_here))
+        )
     stacks = [_track(row, at=str(row["since_ns"])) for row in found["open_spans"]]
     whole_ns = max(1, int(overview["duration_ns"]))
     tracks = [_track(row) | {"busy_share": row["busy_ns"] / whole_ns} for row in found["tracks"]]

@@ -21,11 +21,14 @@ from spanloom.viewer.index import Index
 if TYPE_CHECKING:
     import duckdb
 
+    from spanloom.analysis.catalogue import Runner
+
 
 class Snapshot(NamedTuple):
     trace: StoredTrace
     close: Callable[[], None]
     reopen: Callable[[bool], "Snapshot"] | None  # while it is recorded: whole, or its end
+    run: "Runner | None"  # of the analyses, unless they run here
     comparison: dict[str, pa.Table] | None  # for two runs, one above the other
 
 
