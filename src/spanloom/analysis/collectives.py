@@ -47,12 +47,11 @@ def collective_calls(book: Workbook) -> str:
             FROM (FROM {book.spans} {"" if book.has(own) else "LIMIT 0"})
             WHERE {book.is_a("communication", "host_communication")})
         SELECT rank, step, if(kind = '', 'other', kind) AS kind, "group", group_size, sequence,
-               if(elements BETWEEN 0 AND 1e15, elements, NULL) * CASE WHEN type IN ('double', 'long') THEN 8
-               WHEN type IN ('float', 'int') THEN 4
-                               WHEN type IN ('half', 'short') THEN 2
-                               WHEN type IN ('byte', 'char', 'bool') THEN 1
-                               ELSE TRY_CAST(regexp_extract(type,
-                               '\\d+') AS BIGINT) // 8 END AS size_bytes,
+               if(elements BETWEEN 0 AND 1e15, elements, NULL) * CASE
+                   WHEN type IN ('double', 'long') THEN 8 WHEN type IN ('float', 'int') THEN 4
+                   WHEN type IN ('half', 'short') THEN 2
+                   WHEN type IN ('byte', 'char', 'bool') THEN 1
+                   ELSE TRY_CAST(regexp_extract(type, '\\d+') AS UTINYINT) // 8 END AS size_bytes,
                start_ns, end_ns, asked_ns, span_id,
                span_id IN (SELECT span_id FROM {kept}) AS is_steady
         FROM {own} JOIN described USING (span_id)"""

@@ -40,6 +40,7 @@ def view(trace: str, port: int, no_browser: bool, link: str) -> None:
 def serve(snapshot: Callable[[], "Snapshot"], port: int, no_browser: bool, link: str = "") -> None:
     from spanloom.cli.progress import show_progress
     from spanloom.cli.text import tell
+    from spanloom.model.engine import query_follows
     from spanloom.viewer.viewer import Viewer
 
     unannounced = threading.Lock()
@@ -55,6 +56,7 @@ def serve(snapshot: Callable[[], "Snapshot"], port: int, no_browser: bool, link:
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     show_progress()
+    query_follows.set(False)  # the first picture needs none
     with Viewer(port, link=link) as viewer:
         early = threading.Timer(_EARLY_S, announce)
         early.start()

@@ -23,6 +23,7 @@ Result = TypeVar("Result")
 _WORKING_BYTES_PER_THREAD = 96 << 20
 BATCH_ROWS = 1 << 17
 
+query_follows = ContextVar("query_follows", default=True)
 # For a caller that may have to interrupt whatever is run on its behalf.
 on_connect: ContextVar[Callable[["duckdb.DuckDBPyConnection"], None]] = ContextVar(
     "on_connect", default=lambda connection: None
@@ -32,6 +33,9 @@ on_connect: ContextVar[Callable[["duckdb.DuckDBPyConnection"], None]] = ContextV
 @contextmanager
 def loading() -> Iterator[None]:
     """Import DuckDB beside work that leaves the GIL free, since a query usually follows."""
+    if not query_follows.get():
+        yield
+        return
     loader = threading.Thread(target=import_module, args=["duckdb"])
     loader.start()
     try:
