@@ -19,12 +19,12 @@ def first(folder, *arguments):
     return run(SPANLOOM, *arguments)
 
 
-def cells(result, base):
+def cells(result, base, digits=1):
     if isinstance(result, Exception):
         return ["", "", f"failed: {result}"]
     return [
         f"{result.seconds:.2f}",
-        f"{result.seconds / base.seconds:.1f}",
+        f"{result.seconds / base.seconds:.{digits}f}",
         f"{result.peak_mb:,.0f}",
     ]
 

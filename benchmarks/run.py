@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import analysing
+import exporting
 import recording
 import viewing
 from measure import HERE, SPANLOOM, FailedError, alternate, print_table, run
@@ -21,6 +22,7 @@ PEERS = {
     "perfetto": "Perfetto trace processor",
     "hta": "HolisticTraceAnalysis",
 }
+ON_REQUEST = analysing.JOBS | exporting.JOBS  # they need particular traces
 FIRST_OPEN = "spanloom sql, first open"
 
 
@@ -110,14 +112,14 @@ def main():
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument(
         "--only",
-        choices=["open", "spans", "start-up", "view", "pan", *analysing.JOBS, *recording.JOBS],
+        choices=["open", "spans", "start-up", "view", "pan", *ON_REQUEST, *recording.JOBS],
     )
     options = parser.parse_args()
     all_agree = True
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["SPANLOOM_CACHE_DIR"] = str(cache := folder / "cache")
-        if options.only in (None, "open", "view", "pan", *analysing.JOBS) and not options.traces:
+        if options.only in (None, "open", "view", "pan", *ON_REQUEST) and not options.traces:
             options.traces = [folder / "transformer.json"]
             run(sys.executable, HERE / "workload.py", 60, options.traces[0], "--shapes")
         if options.only in (None, "view"):
@@ -127,8 +129,8 @@ def main():
         if options.only in (None, "open"):
             for path in options.traces:
                 all_agree &= opening(path, options.peers, options.rounds, cache)
-        for name, job in analysing.JOBS.items():
-            if options.only == name:  # they need traces of a GPU
+        for name, job in ON_REQUEST.items():
+            if options.only == name:
                 job(options.traces, options.rounds, folder)
         if options.only in (None, "spans"):
             spans(folder)

@@ -94,6 +94,37 @@ def fuzz_reader(source):
         raise
 
 
+def fuzz_packets(source, seed):
+    from spanloom.formats.perfetto._packets import Decoder
+
+    class Reader:
+        describe = note_header = staticmethod(len)
+        unpack = staticmethod(lambda packed, is_zstd: packed)
+        track_of = staticmethod(lambda uuid, sequence: 0)
+        counter_of = staticmethod(lambda uuid: (0, b"name", b"", 2, True))
+
+    for _ in range(20):
+        first = seed.find(b"\n", source.randrange(len(seed)))
+        Decoder(Reader, 9).feed(mutated(source, seed[first : first + 400]))
+
+
+def fuzz_export(seed):
+    """Gives the protobuf that it wrote."""
+    from exports import random_trace, tables
+
+    import spanloom
+
+    with tempfile.TemporaryDirectory() as name:
+        os.environ["SPANLOOM_CACHE_DIR"], folder = name, Path(name)
+        with random_trace(random.Random(seed), folder / "t.loom") as trace:
+            trace.slice(folder / "slices", max_mb=0.05)
+            trace.save(folder / "t.pftrace")
+            for path in ("slices", "t.pftrace"):
+                with spanloom.open(folder / path) as again:
+                    assert tables(again) == tables(trace)
+        return (folder / "t.pftrace").read_bytes()
+
+
 def comparable(result):
     tables, notices, metadata = result
     return repr([sorted(item for item in tables.items() if item[1]), bool(notices), metadata])
@@ -134,7 +165,9 @@ def fuzz(rounds, seed):
 
     assert BUILD in Path(spanloom.__file__).parents
     source = random.Random(seed)
+    packets = b"".join(fuzz_export(source.getrandbits(32)) for _ in range(3))
     for _ in range(rounds):
+        fuzz_packets(source, packets)
         fuzz_scanner(source)
         fuzz_reader(source)
         fuzz_ring(source)

@@ -52,7 +52,7 @@ class Client:
         return content[4 + size :], labels
 
 
-def stored(folder, **tables):
+def stored(folder, source="chrome", **tables):
     """A trace of rows given as tuples, on two tracks."""
     folder.mkdir()
     tracks = [{"track_id": n, "pid": "1", "tid": str(n), "kind": "thread"} for n in (0, 300)]
@@ -61,7 +61,7 @@ def stored(folder, **tables):
         for table, listed in tables.items():
             for first in range(0, len(listed), 500):
                 writer.add(Batch.of_tuples(table, listed[first : first + 500]))
-        writer.finish("made", "chrome", {})
+        writer.finish("made", source, {})
     return spanloom.open(folder)
 
 

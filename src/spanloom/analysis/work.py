@@ -60,10 +60,7 @@ def marked_steps(book: Workbook) -> str:
     """
     is_step, is_guess = f"{book.is_a('step')} OR name = 'step'", "name = 'step'"
     if pattern := book.scope.step_span:
-        like = (
-            pattern.replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_").replace("*", "%")
-        )
-        is_step, is_guess = f"name LIKE {engine.literal(like)} ESCAPE '\\'", "true"
+        is_step, is_guess = f"name LIKE {engine.like(pattern)}", "true"
     return f"""
         WITH found AS MATERIALIZED (
             SELECT span_id, track_id, name, category, start_ns, duration_ns, rank, kind,

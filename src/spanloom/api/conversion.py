@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -95,23 +95,41 @@ def _settled_version(file: io.FileIO) -> tuple[int, ...] | None:
     return version
 
 
-def _convert(file: io.FileIO, name: str, folder: Path, *, must_hold_still: bool) -> None:
-    from spanloom.formats.chrome.reader import ChromeReader
-    from spanloom.formats.stream import open_text
+def cached_slices(paths: Sequence[Path], name: str) -> cache.Entry:
+    """The conversion of several files as one trace."""
+
+    def fill(folder: Path) -> None:
+        with _open(str(paths[0])) as first, engine.loading():
+            _convert(first, name, folder, must_hold_still=False, more=paths[1:])
+
+    return cache.Entry([key_of(str(path), version_of(str(path))) for path in paths], fill)
+
+
+def _convert(
+    file: io.FileIO, name: str, folder: Path, *, must_hold_still: bool, more: Sequence[Path] = ()
+) -> None:
+    from spanloom.formats.reading import Reading
+    from spanloom.formats.stream import Stream, open_unpacked
     from spanloom.model.notices import Notices
     from spanloom.store.writer import TraceWriter
 
     version, notices = _version(file), Notices()
+    size = version[2] + sum(path.stat().st_size for path in more) if version else None
     (scratch := folder / "scratch").mkdir()
     with (
-        progress.task(
-            f"Reading {os.path.basename(name)}", version[2] if version else None
-        ) as advance,
+        progress.task(f"Reading {os.path.basename(name)}", size) as advance,
         TraceWriter(folder) as writer,
         engine.naming_errors(name, TraceError),
     ):
-        reader = ChromeReader(open_text(file, name, notices, advance), name, notices, scratch)
-        for batch in reader.batches():
+
+        def streams() -> Iterator[Stream]:
+            yield open_unpacked(file, name, notices, advance)
+            for path in more:
+                with _open(str(path)) as later:
+                    yield open_unpacked(later, str(path), notices, advance)
+
+        reading = Reading(streams(), name, notices, scratch)
+        for batch in reading.batches(1 + len(more)):
             writer.add(batch)
         if _version(file) != version:
             if must_hold_still:
@@ -119,4 +137,5 @@ def _convert(file: io.FileIO, name: str, folder: Path, *, must_hold_still: bool)
             notices.add("changed_while_read")
         shutil.rmtree(scratch)
         writer.add(notices.batch())
-        writer.finish(os.path.basename(name), "chrome", reader.metadata, stamp_of(version))
+        base_name = os.path.basename(name)
+        writer.finish(base_name, reading.format, reading.metadata, stamp_of(version), reading.job)

@@ -3,16 +3,19 @@
 import json
 import os
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from spanloom.model import limits
 from spanloom.model.errors import TraceError
+from spanloom.model.labels import stem_of
 from spanloom.store import manifest
 
 _TORCH_NPU = "ASCEND_PROFILER_OUTPUT"
 _EXPORTS = "mindstudio_profiler_output"
 _TIMELINE = re.compile(r"(?:trace_view|msprof(_slice)?_[\d_]*?(\d+))\.json.*", re.IGNORECASE)
+_SLICE = re.compile(r"(.*)_slice_(\d{1,9})_\d+\.json(?:\.gz|\.zst)?")
 _PACKED = re.compile(r"\.(gz|zst)$", re.IGNORECASE)
 # What lies beside traces, and is never one or holds the same run again.
 _OTHER = re.compile(
@@ -50,15 +53,29 @@ def _worth_opening(folder: Path, entries: list[Path]) -> list[Path]:
             files = (
                 [each for each in files if timelines[each][1]] if timelines[newest][1] else [newest]
             )
-            files = list({each.name.rpartition("_")[0]: each for each in files}.values())
+    sliced = {found[1]: each for each in reversed(files) if (found := _SLICE.fullmatch(each.name))}
+    files = [
+        each for each in files if not _SLICE.fullmatch(each.name) and not _is_sliced(each, sliced)
+    ]
+    files += sliced.values()
     if any(each.name.endswith(".trace.json.gz") for each in files):  # JAX's second copy
         files = [each for each in files if each.name != "perfetto_trace.json.gz"]
     unpacked = {_PACKED.sub("", each.name): each for each in reversed(files)}
     return [*unpacked.values(), *folders]
 
 
-def is_slice(path: Path) -> bool:
-    return bool((found := _TIMELINE.fullmatch(path.name)) and found[1])
+def _is_sliced(path: Path, stems: Collection[str]) -> bool:
+    """Whether it is the file that some slices beside it were cut from, or their index."""
+    return stem_of(path.name).removesuffix("_slices") in stems
+
+
+def slices_with(path: Path) -> list[Path]:
+    """Its whole set, or none if it is no slice. As for msprof, the newest of a number counts."""
+    if not (own := _SLICE.fullmatch(path.name)):
+        return []
+    matches = filter(None, map(_SLICE.fullmatch, sorted(os.listdir(path.parent))))
+    newest = {int(found[2]): path.with_name(found[0]) for found in matches if found[1] == own[1]}
+    return [newest[number] for number in sorted(newest)]
 
 
 def candidates(root: Path) -> list[Path]:

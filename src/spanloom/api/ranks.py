@@ -43,6 +43,8 @@ def open_folder(folder: Path, name: str, cluster: "Cluster | None") -> Opened:
     found = _each_once(
         [_look_at(path, shared if path.is_relative_to(shared) else folder) for path in paths]
     )
+    if len(found) == 1 and found[0].rank is None and (whole := _joined_slices(found[0], name)):
+        return whole
     is_temporary = any(each.version is None for each in found)
     listing = [(os.path.relpath(each.path, folder), each.rank, each.version) for each in found]
     key = os.path.realpath(folder), listing, READERS_VERSION, _VERSION
@@ -56,8 +58,14 @@ def _look_at(path: Path, shared: Path) -> _Found:
         with naming(path):
             if not path.is_dir():
                 version = conversion.version_of(str(path))
+                slices = [
+                    (each.name, conversion.version_of(str(each)))
+                    for each in discovery.slices_with(path)
+                ]
                 runs = {(path.name, str(conversion.stamp_of(version)))}
-                return _Found(path, discovery.rank_of(path, shared), version, frozenset(runs))
+                return _Found(
+                    path, discovery.rank_of(path, shared), (version, slices), frozenset(runs)
+                )
             os.listdir(path)
             held = manifest.read(path)
     except TraceError as error:
@@ -83,9 +91,20 @@ def _each_once(found: list[_Found]) -> list[_Found]:
     return [each for each in found if each.path not in repeats]
 
 
+def _is_one_file(path: Path) -> bool:
+    return not path.is_dir() and not discovery.slices_with(path)
+
+
+def _joined_slices(found: _Found, name: str) -> Opened | None:
+    if found.fault or not (slices := discovery.slices_with(found.path)):
+        return None
+    entry = conversion.cached_slices(slices, str(found.path))
+    return Opened(StoredTrace(entry.path, name), entry)
+
+
 def _try_opening(found: _Found) -> Opened | str:
     try:
-        return found.fault or open_any(str(found.path))
+        return found.fault or _joined_slices(found, str(found.path)) or open_any(str(found.path))
     except NotATraceError as error:
         return str(error)
 
@@ -99,7 +118,7 @@ def _merge(
 
     merger, notices = Merger(target), Notices()
     if cluster:
-        cluster.convert([each.path for each in found if not each.fault and not each.path.is_dir()])
+        cluster.convert([each.path for each in found if not each.fault and _is_one_file(each.path)])
     unranked: dict[Path, list[manifest.Placement]] = defaultdict(list)
     taken, clocks = set[int](), list[object]()
     for first in range(0, len(found), _AT_ONCE):
@@ -115,14 +134,13 @@ def _merge(
                 own = {track["rank"] for track in tracks} - {None}
                 rank = min(own) if len(own) == 1 else None if own else each.rank
                 base_ns = _base_ns(opened.stored)
-                member = Member(os.path.relpath(path, root), not path.is_dir(), base_ns, rank)
+                member = Member(os.path.relpath(path, root), _is_one_file(path), base_ns, rank)
                 placements = merger.add(opened.stored, member)
             taken |= own if rank is None else {rank}
-            run = path.parent if discovery.is_slice(path) else path
             if rank is None and not own:
-                unranked[run] += placements
+                unranked[path] += placements
             host = next((track["host"] for track in tracks if track["host"]), None)
-            clocks += [host or (run if rank is None else rank)] * len(placements)
+            clocks += [host or (path if rank is None else rank)] * len(placements)
     if not merger.sources:
         cause = notices.detail("skipped_file") or "it has no trace file, and no manifest.json"
         raise TraceError(f"{name}: not a trace: {cause}")

@@ -15,6 +15,7 @@ from spanloom.api import conversion
 from spanloom.api.opening import Opened, folder_named, open_any
 from spanloom.model import engine, units
 from spanloom.model.errors import TraceError
+from spanloom.model.labels import EXPORT_ENDINGS
 from spanloom.store import folders, manifest
 from spanloom.store.stored import NOTICE_TOTALS, StoredTrace
 
@@ -175,14 +176,51 @@ class Trace:
         write_report(self._snapshot(lambda: None), Path(path))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the trace as a new `.loom` folder."""
+        """Write a new `.json`, `.json.gz` or `.pftrace` file, or else a `.loom` folder."""
         stored = self._open()
+        if os.fspath(path).lower().endswith(EXPORT_ENDINGS):
+            from spanloom.api.exporting import write_file
+
+            write_file(stored, Path(path))
+            return
 
         def copy(folder: Path) -> None:
             for name in (*manifest.files(stored.manifest), manifest.FILE_NAME):
                 folders.sync(shutil.copyfile(stored.folder / name, folder / name))
 
         folders.create(Path(path), copy)
+
+    def select(
+        self,
+        from_ns: int | None = None,
+        to_ns: int | None = None,
+        *,
+        tracks: Iterable[str] = (),
+        names: Iterable[str] = (),
+    ) -> "Trace":
+        """A part of the trace. Times count from its start; patterns match anywhere in a name."""
+        from spanloom.api.exporting import selected
+        from spanloom.export.selection import Selection
+
+        lists = [(each,) if isinstance(each, str) else tuple(each) for each in (tracks, names)]
+        return Trace(selected(self._open(), Selection(from_ns, to_ns, lists[0], lists[1])))
+
+    def slice(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        config: str | os.PathLike[str] | None = None,
+        max_mb: float | None = None,
+        strategy: int | None = None,
+        by: str | None = None,
+        stem: str | None = None,
+    ) -> dict[str, Any] | None:
+        """As `spanloom slice`. Returns the index, or None if `config` calls for no slices."""
+        from spanloom.api.exporting import policy_of, write_slices
+        from spanloom.model.labels import stem_of
+
+        policy = policy_of(config, max_mb, strategy, by)
+        return write_slices(self._open(), Path(folder), stem or stem_of(self.name), policy)
 
     def view(
         self, port: int = 0, *, browser: bool | None = None, height: int = 720, link: str = ""
@@ -256,9 +294,9 @@ def snapshot_of(trace: Trace) -> "Snapshot":
 
 
 def convert(path: str | os.PathLike[str], target: str | os.PathLike[str]) -> Trace:
-    """Store any trace as a new `.loom` folder, and open that. The cache is not used."""
+    """Write any trace as `Trace.save` does, and open that. A `.loom` needs no room in the cache."""
     name = os.fspath(path)
-    if folder_named(name):
+    if folder_named(name) or os.fspath(target).lower().endswith(EXPORT_ENDINGS):
         with open(name) as trace:
             trace.save(target)
     else:

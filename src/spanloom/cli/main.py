@@ -8,7 +8,7 @@ import sys
 import click
 
 import spanloom
-from spanloom.cli import analyses, opening, recording
+from spanloom.cli import analyses, exporting, opening, recording
 from spanloom.cli.options import format_option, trace_argument
 from spanloom.cli.view import view
 from spanloom.model.errors import SpanloomError
@@ -20,8 +20,8 @@ from spanloom.model.lean import block_heavy_imports
 def commands() -> None:
     """Record a program, open any trace, and see where the time went.
 
-    TRACE is a .loom, a Chrome-format file (plain, gzip or zstd), or a folder with one for each
-    rank; - is standard input.
+    TRACE is a .loom, a Chrome-format or Perfetto file (plain, gzip or zstd), or a folder of
+    ranks or slices; - is standard input.
     """
 
 
@@ -30,6 +30,8 @@ commands.add_command(recording.items)
 commands.add_command(recording.pause)
 commands.add_command(recording.resume)
 commands.add_command(view)
+commands.add_command(exporting.convert)
+commands.add_command(exporting.slice_trace)
 commands.add_command(analyses.analyze)
 commands.add_command(analyses.diff)
 commands.add_command(analyses.report)
@@ -66,22 +68,6 @@ def sql(trace: str, query: str, style: str) -> None:
         with opened.stream(query) as (columns, batches):
             print_rows(columns, batches, style)
         tell_notices(opened.notices())
-
-
-@commands.command()
-@trace_argument
-@click.option("-o", "--output", type=click.Path(), required=True, help="The new NAME.loom.")
-def convert(trace: str, output: str) -> None:
-    """Store a trace as a .loom, which opens at once."""
-    from spanloom.cli.progress import show_progress
-    from spanloom.cli.text import tell, tell_notices
-
-    if not output.rstrip("/").lower().endswith(".loom"):
-        raise click.BadParameter("the name must end in .loom", param_hint="--output")
-    show_progress()
-    with spanloom.convert(trace, output) as converted:
-        tell_notices(converted.notices())
-    tell(f"wrote {output}")
 
 
 def main() -> None:

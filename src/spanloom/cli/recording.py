@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from spanloom.cli import exporting
+from spanloom.cli.opening import opened
 from spanloom.cli.options import format_option
-from spanloom.model.errors import SettingsError, TraceError
+from spanloom.model.errors import SettingsError, SpanloomError, TraceError
 
 if TYPE_CHECKING:
     from spanloom.recorder.session import Outcome
@@ -37,8 +39,10 @@ _trace_argument = click.argument("trace", type=click.Path(path_type=Path))
 @click.option("--periodic-offload/--no-periodic-offload", default=None, help="[default: on]")
 @click.option("--when-full", metavar="wait|drop|overwrite", help="[default: wait]")
 @click.option("--keep", metavar="TIME|SIZE", help="Overwrite all but the last, such as 30s or 64M.")
+@click.option("--export", type=click.Path(), help="Also write this .json, .json.gz or .pftrace.")
+@exporting.config_option
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
-def record(job: str | None, **flags: object) -> None:
+def record(job: str | None, export: str | None, config: str | None, **flags: object) -> None:
     """Run COMMAND and record it; exit with its status."""
     from spanloom.cli.text import tell, tell_notices
     from spanloom.recorder.launch import record_command
@@ -54,7 +58,11 @@ def record(job: str | None, **flags: object) -> None:
         raise click.UsageError(str(error)) from None
     if not settings.command:
         raise click.UsageError("Missing argument 'COMMAND...'.")
-    told = set()
+    if export:
+        exporting.check_export(export, config, "--export")
+    elif config:
+        raise click.UsageError("--config needs --export")
+    told, paths = set(), []
 
     def warn(kind: str, detail: str) -> None:
         from spanloom.model.notices import message_of
@@ -63,6 +71,7 @@ def record(job: str | None, **flags: object) -> None:
         tell_notices([notice])
 
     def report(path: Path, outcome: "Outcome") -> None:
+        paths.append(path)
         tell_notices(notice for notice in outcome.notices if notice not in told)
         if outcome.failure:
             tell(f"{path}: {outcome.failure}, so events were lost")
@@ -73,7 +82,15 @@ def record(job: str | None, **flags: object) -> None:
         result = record_command(settings, report, warn)
     except SettingsError as error:  # about an item, which only its backend could tell
         raise (error if job else click.UsageError(str(error))) from None
-    sys.exit(result.exit_status or int(result.has_failed))
+    has_failed = result.has_failed
+    if export and paths:
+        try:
+            with opened(str(paths[0])) as trace:
+                exporting.export(trace, export, config)
+        except SpanloomError as error:  # the program's own status still comes first
+            tell(str(error))
+            has_failed = True
+    sys.exit(result.exit_status or int(has_failed))
 
 
 @click.command()

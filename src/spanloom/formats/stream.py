@@ -5,8 +5,9 @@ import json
 import sys
 from collections import deque
 from collections.abc import Callable
+from importlib import import_module
 from io import RawIOBase
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 
 from spanloom.model.errors import naming
 from spanloom.model.notices import Notices
@@ -149,7 +150,17 @@ class _Recoded:
 def open_text(
     file: RawIOBase, name: str, notices: Notices, advance: Callable[[int], None]
 ) -> Stream:
-    """`file`'s text. `advance` is told of each stretch of the file that has been read."""
+    return as_utf8(open_unpacked(file, name, notices, advance))
+
+
+def zstd_module() -> Any:
+    return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+
+
+def open_unpacked(
+    file: RawIOBase, name: str, notices: Notices, advance: Callable[[int], None]
+) -> Stream:
+    """`advance` is told of each stretch of the file that has been read."""
     stream = Stream(_Watched(file, name, advance))
     magic = stream.peek(4)
     if magic and (magic.startswith(_GZIP) or _GZIP.startswith(magic)):
@@ -161,14 +172,16 @@ def open_text(
         error = cast(type[Exception], igzip_lib.IsalError)  # its stub calls it an instance
         stream = Stream(_Inflated(stream, member, error, notices))
     elif magic in _ZSTD or (magic and _ZSTD[0].startswith(magic)):
-        if sys.version_info >= (3, 14):
-            from compression import zstd
-        else:
-            from backports import zstd
+        zstd = zstd_module()
 
         def frame() -> _Decompressor:
-            return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31})
+            options = {zstd.DecompressionParameter.window_log_max: 31}
+            return cast(_Decompressor, zstd.ZstdDecompressor(options=options))
 
         stream = Stream(_Inflated(stream, frame, zstd.ZstdError, notices))
+    return stream
+
+
+def as_utf8(stream: Stream) -> Stream:
     encoding = json.detect_encoding(stream.peek(4))
     return stream if encoding.startswith("utf-8") else Stream(_Recoded(stream, encoding))

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -135,6 +136,12 @@ def as_stream(table: Any) -> Any:
 def literal(text: object) -> str:
     """`text` as a SQL string."""
     return "'" + str(text).replace("'", "''") + "'"
+
+
+def like(pattern: str) -> str:
+    """What follows `LIKE`, for a pattern in which only `*` is special."""
+    escaped = re.sub(r"[\\%_]", r"\\\g<0>", pattern).replace("*", "%")
+    return f"{literal(escaped)} ESCAPE '\\'"
 
 
 def read_parquet(files: Iterable[Path]) -> str:

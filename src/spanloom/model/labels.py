@@ -1,8 +1,10 @@
-"""Short labels for long names."""
+"""Short labels for long names, and the names of files."""
 
+import os
 import re
 from functools import lru_cache
 
+EXPORT_ENDINGS = (".json", ".json.gz", ".pftrace")
 _SHORT_ENOUGH = 40
 _MOST_READ, _MOST_SHOWN = 16_384, 200
 _FRAME = re.compile(r"(?:[^(]*/)?([^/(]+\.py)\((\d+)\): (\S+)")
@@ -54,3 +56,12 @@ def shortened(name: str) -> str:
     ):
         name = _without_noise(name)
     return name if len(name) <= _MOST_SHOWN else name[:_MOST_SHOWN] + "…"
+
+
+def stem_of(name: str) -> str:
+    """Without endings, nor the time that msprof adds."""
+    base = os.path.basename(os.path.abspath(name)) if name != "-" else "trace"
+    return (
+        re.sub(r"(_\d{14})?(\.(json|jsonl|loom|pftrace|gz|zst))*$", "", base, count=1, flags=re.I)
+        or "trace"
+    )

@@ -6,6 +6,7 @@ EVENT_BYTES = 64 << 20
 METADATA_BYTES = 64 << 20
 FOLDER_ENTRIES = 100_000
 SOURCES = 4096
+SIBLINGS = 1024
 MAX_THREADS = 8  # each thread holds buffers, so this also bounds memory
 
 

@@ -27,6 +27,8 @@ MESSAGES = {
     "shortened_event": "events were too large for the ring, so their name or arguments were cut",
     "dropped_event": "events found no room in the buffer and were dropped",
     "overwritten_event": "events were older than what the flight recorder keeps",
+    "unsupported_packet": "packets held something other than track events and were skipped",
+    "missing_slice": "slices of the trace are not in the folder",
     "skipped_file": "files in the folder could not be read as traces and were skipped",
     "guessed_rank": "files gave no rank, so they were numbered in the order of their names",
     "clocks_aligned": "clocks were shifted so that matching collectives end together",

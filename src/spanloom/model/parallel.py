@@ -1,7 +1,8 @@
-"""Several sources at once, on this machine."""
+"""Several pieces of work at once, on this machine."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TypeVar
 
@@ -9,6 +10,19 @@ from spanloom.model import limits, progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Results in order, worked out on every thread, with only that many held."""
+    threads = limits.thread_count()
+    waiting: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads, "spanloom-ahead") as pool:
+        for item in items:
+            waiting.append(pool.submit(work, item))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
 
 
 def in_parallel(label: str, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

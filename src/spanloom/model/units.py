@@ -27,6 +27,17 @@ def seconds(written: object) -> float:
     return found
 
 
+def nanoseconds(written: object) -> int:
+    """Exactly, so that a stretch can be cut at any digit."""
+    from decimal import Decimal
+
+    found = _QUANTITY.fullmatch(str(written))
+    units = {unit: Decimal(str(size)) * 10**9 for unit, size in _TIMES.items()} | {"ns": Decimal(1)}
+    if not found or found[2].lower() not in units:
+        raise ValueError(f"expected a time, such as 100ms or 2s, not {written!r}")
+    return min(round(Decimal(found[1]) * units[found[2].lower()]), 1 << 62)
+
+
 def switch(written: object) -> bool:
     if (word := str(written).strip().lower()) not in _SWITCHES:
         raise ValueError(f"expected on or off, not {written!r}")

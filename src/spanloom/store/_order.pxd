@@ -21,6 +21,7 @@ cdef struct Run:
     Event* next
     Event* end
 
+cdef bint precedes(Event* first, Event* second, int64_t group_mask) noexcept nogil
 cdef int64_t end_of(int64_t start, int64_t duration) noexcept nogil
 
 

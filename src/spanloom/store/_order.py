@@ -17,10 +17,6 @@ def end_of(start: int64_t, duration: int64_t) -> int64_t:
     return INT64_MAX if start > 0 and duration > INT64_MAX - start else start + duration
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def precedes(first: Events, second: Events, group_mask: int64_t) -> cython.bint:
     if (first.group ^ second.group) & group_mask:
         return first.group < second.group
@@ -34,22 +30,24 @@ def precedes(first: Events, second: Events, group_mask: int64_t) -> cython.bint:
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def merge_sort(events: Events, count: cython.Py_ssize_t, spare: Events) -> cython.void:
+def merge_sort(
+    events: Events, count: cython.Py_ssize_t, spare: Events, mask: int64_t
+) -> cython.void:
     """Only the events near the seam of the two halves move."""
     if count < 2:
         return
     half: cython.Py_ssize_t = count // 2
     right: Events = events + half
-    merge_sort(events, half, spare)
-    merge_sort(right, count - half, spare)
+    merge_sort(events, half, spare, mask)
+    merge_sort(right, count - half, spare, mask)
     target: Events = right
-    while target > events and precedes(right, target - 1, -1):
+    while target > events and precedes(right, target - 1, mask):
         target -= 1
     spare_end: Events = spare + (right - target)
     if spare_end != spare:
         memcpy(spare, target, (spare_end - spare) * cython.sizeof(Event))
     while spare < spare_end and right < events + count:
-        if precedes(right, spare, -1):
+        if precedes(right, spare, mask):
             target[0] = right[0]
             right += 1
         else:
@@ -85,14 +83,15 @@ def sort_by_group(events: Events, count: cython.Py_ssize_t, spare: Events) -> cy
             memcpy(events, spare, count * cython.sizeof(Event))
 
 
-def sort(run: pa.Buffer) -> None:
+def sort(run: pa.Buffer, by_group: cython.bint = True) -> None:
     events = cython.cast(Events, address_of(run))
     count: cython.Py_ssize_t = run.size // cython.sizeof(Event)
     room = pa.allocate_buffer(run.size)
     spare = cython.cast(Events, address_of(room))
     with cython.nogil:
-        sort_by_group(events, count, spare)
-        merge_sort(events, count, spare)
+        if by_group:
+            sort_by_group(events, count, spare)
+        merge_sort(events, count, spare, -1 if by_group else 0)
 
 
 def events_of(

@@ -17,3 +17,13 @@ def extent_of(
     if zero_end_ns is None or start_ns > max(LOST_TIME_NS, end_ns - start_ns):
         return start_ns, end_ns
     return min(start_ns, 0), max(end_ns, zero_end_ns)
+
+
+def widest(
+    bounds: list[tuple[int | None, int | None, int | None]],
+) -> tuple[int | None, int | None, int | None]:
+    """The first three arguments of `extent_of`, from those of several runs."""
+    starts, ends, zero_ends = (
+        [time for each in bounds if (time := each[field]) is not None] for field in range(3)
+    )
+    return min(starts, default=None), max(ends, default=None), max(zero_ends, default=None)

@@ -1,9 +1,8 @@
 """A table's events by track and time, in bounded memory."""
 
 import mmap
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import accumulate
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import BinaryIO
@@ -11,7 +10,7 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from spanloom.model import limits
+from spanloom.model.parallel import ahead
 from spanloom.model.progress import Advance
 from spanloom.store._order import Merger, Sink, sort
 from spanloom.store.parts import reading
@@ -28,8 +27,8 @@ _LABELS = ("name", "unit")
 class Order:
     """Sorted runs of events, of which all but the first go to a nameless file in `scratch`."""
 
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
+    def __init__(self, scratch: Path, *, by_group: bool = True) -> None:
+        self._scratch, self._by_group = scratch, by_group
         self._held: list[pa.Buffer] = []
         self._held_bytes = 0
         self._spill: BinaryIO | None = None
@@ -39,22 +38,17 @@ class Order:
         self, parts: list[StoredPart], columns: Sequence[str], to_events: ToEvents, advance: Advance
     ) -> None:
         """`to_events` also gets its first row's number, and its part's shifts."""
-        threads, first_row = limits.thread_count(), 0
-        waiting: deque[tuple[Future[list[pa.Buffer]], int]] = deque()
-        with ThreadPoolExecutor(threads, "spanloom-sort") as pool:
-            for number, part in enumerate(parts, 1):
-                work = pool.submit(_sorted_runs, part, columns, to_events, first_row)
-                waiting.append((work, part.rows))
-                first_row += part.rows
-                while len(waiting) > (threads if number < len(parts) else 0):
-                    work, count = waiting.popleft()
-                    for run in work.result():
-                        self.keep(run)
-                    advance(count)
+        firsts = accumulate((part.rows for part in parts), initial=0)
+        jobs = zip(parts, firsts, strict=False)
+        results = ahead(lambda job: _sorted_runs(job[0], columns, to_events, job[1]), jobs)
+        for runs, part in zip(results, parts, strict=True):
+            for run in runs:
+                self.keep(run)
+            advance(part.rows)
 
     def feed(self, sink: Sink) -> Iterator[int]:
         """Give `sink` every event, once. Stops now and then to say how many more it has had."""
-        merger, runs, mapped = Merger(), self._held, None
+        merger, runs, mapped = Merger(self._by_group), self._held, None
         self._held = []
         if self._spill:
             with self._spill as file:

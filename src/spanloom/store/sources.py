@@ -62,6 +62,10 @@ def _changed(
     return f"(SELECT * {replaced and f'REPLACE ({replaced})'} FROM {rows})"
 
 
+def correlation_shift(source: Source) -> int:
+    return source["placement"]["number"] * _CORRELATIONS_APART if "placement" in source else 0
+
+
 def placed_row(row: dict[str, Any], source: Source) -> dict[str, Any]:
     """As `placed`, for a track or a notice."""
     if not (placement := source.get("placement")):

@@ -53,6 +53,7 @@ class TraceWriter:
         format: str,
         metadata: Mapping[str, object],
         file: list[int] | None = None,
+        job: manifest.Job | None = None,
     ) -> None:
         for table in sorted(SCHEMAS, key=self._waiting_bytes.__getitem__, reverse=True):
             if self._waiting[table] or not self._parts[table]:
@@ -62,7 +63,7 @@ class TraceWriter:
         source = manifest.Source(name=name, format=format, metadata=metadata_file, parts=parts)
         if file:
             source["file"] = file
-        manifest.write(self._folder, [source])
+        manifest.write(self._folder, [source], job)
 
     def _write(self, table: str) -> None:
         rows = stored_rows(table, self._waiting[table], self._span_count)

@@ -16,7 +16,7 @@ from spanloom.model import progress
 from spanloom.model.notices import notice_totals
 from spanloom.store import folders
 from spanloom.store._order import bounds_of, events_of
-from spanloom.store.extent import extent_of
+from spanloom.store.extent import extent_of, widest
 from spanloom.store.order import Order
 from spanloom.store.stored import StoredTrace
 from spanloom.viewer._names import Names
@@ -94,12 +94,10 @@ def build(trace: StoredTrace, folder: Path) -> None:
 
 def _extent(trace: StoredTrace, bounds: list[Bounds], notices: list[Row]) -> dict[str, int]:
     """Times count from `origin`. The view opens on `start` to `end`; strays go back to `first`."""
-    starts, ends, zero_ends = (
-        [time for each in bounds if (time := each[field]) is not None] for field in range(3)
-    )
-    found = min(starts, default=None), max(ends, default=None), max(zero_ends, default=None)
-    start, end = extent_of(*found, trace.manifest.get("job")) or (0, 0)
-    first, end = min(start, *starts, 0 if zero_ends else start), max(start, end, *ends, *zero_ends)
+    earliest, latest, zero_end = widest(bounds)
+    start, end = extent_of(earliest, latest, zero_end, trace.manifest.get("job")) or (0, 0)
+    times = [start, end, *(time for time in (earliest, latest, zero_end) if time is not None)]
+    first, end = min(*times, start if zero_end is None else 0), max(times)
     gone = [row["end_ns"] for row in notices if row["kind"] in ("overwritten_event", "left_out")]
     kept = min(max(filter(None, gone), default=start), end)
     shown = max(start, kept - (end - kept) // 10)  # enough of what is gone to say so

@@ -1,6 +1,7 @@
 """Read a Chrome-format trace as batches."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +30,14 @@ class ChromeReader:
         notices: Notices,
         scratch: Path,
         block_bytes: int = BLOCK_BYTES,
+        *,
+        more: Iterable[Stream] = (),
+        series: Callable[[bytes], tuple[str, str]] = name_and_unit,
     ) -> None:
-        self._stream, self._notices = stream, notices
+        """`more` are further slices of the same trace."""
+        self._streams, self._name, self._notices = chain([stream], more), name, notices
+        self._block_bytes, self._series = block_bytes, series
         self._document = Document(stream, name, notices)
-        self._pipeline = Pipeline(stream, notices, block_bytes)
         self._tracks = Tracks()
         self._pairing = Pairing(scratch)
         self._has_events = False
@@ -45,22 +50,30 @@ class ChromeReader:
         """The pid and tid of the tracks met so far, from id `first`. Their rows come last."""
         return self._tracks.places(first)
 
+    def tids(self, first: int) -> list[str]:
+        return [tid for _, tid in self.places(first)]
+
     def batches(self) -> Iterator[Batch]:
+        for stream in self._streams:
+            self._document = Document(stream, self._name, self._notices)
+            yield from self._events(Pipeline(stream, self._notices, self._block_bytes))
+        yield from self._pairing.spans(self._tracks, self._notices)
+        yield Batch.of_rows("tracks", self._tracks.rows(self.metadata))
+
+    def _events(self, pipeline: Pipeline) -> Iterator[Batch]:
         has_events = self._document.enter()
         while has_events:
             after_event = False
-            for block in self._pipeline.blocks():
+            for block in pipeline.blocks():
                 yield from self._collect(block.scanner)
                 self._has_events |= block.has_damaged_event
                 after_event = block.scanner.after_event
                 if block.offset + block.position > limits.EVENT_BYTES:
                     self._refuse_if_foreign()
-            if not self._pipeline.is_closed:
+            if not pipeline.is_closed:
                 self._document.end_inside_events(after_event=after_event)
-            has_events = self._pipeline.is_closed and self._document.leave()
+            has_events = pipeline.is_closed and self._document.leave()
         self._refuse_if_foreign()
-        yield from self._pairing.spans(self._tracks, self._notices)
-        yield Batch.of_rows("tracks", self._tracks.rows(self.metadata))
 
     def _refuse_if_foreign(self) -> None:
         rejected = self._notices.counts.keys() & {"missing_phase", "skipped_event"}
@@ -80,7 +93,7 @@ class ChromeReader:
             if len(events):
                 yield Batch.of_columns(table, events.columns(SCHEMAS[table]))
         if len(scanner.samples):
-            yield _samples(scanner)
+            yield _samples(scanner, self._series)
         if len(scanner.edges):
             self._pairing.add(scanner.edges.columns(EDGES))
 
@@ -92,8 +105,8 @@ class ChromeReader:
             self._notices.add(kind, tally[kind])
 
 
-def _samples(scanner: Scanner) -> Batch:
-    names, units = zip(*map(name_and_unit, scanner.samples.names.to_list()), strict=True)
+def _samples(scanner: Scanner, series: Callable[[bytes], tuple[str, str]]) -> Batch:
+    names, units = zip(*map(series, scanner.samples.names.to_list()), strict=True)
     track, name, _, time, value = scanner.samples.columns(
         SCHEMAS["samples"], names=array_of(list(names), pa.string())
     )

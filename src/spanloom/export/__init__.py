@@ -1,0 +1,1 @@
+"""Write a trace for other viewers: Chrome JSON, whole or in slices, and Perfetto protobuf."""
