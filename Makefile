@@ -4,7 +4,7 @@ BENCH ?= .venv-bench
 BIN := $(VENV)/bin
 COMPILED := $(patsubst %.pyi,%.py,$(shell find src -name '_*.pyi')) $(shell find src -name '*.pxd')
 
-.PHONY: demo test test-gpu kills lint fuzz bench clean
+.PHONY: demo test test-gpu kills cuts lint fuzz bench clean
 
 demo: $(VENV)/compiled  ## record a small workload and print its summary
 	rm -rf build/demo.loom
@@ -19,6 +19,9 @@ test-gpu: $(VENV)/compiled
 
 kills: $(VENV)/compiled  ## make kills ROUNDS=200 SEED=1
 	$(BIN)/python tests/kills.py $(or $(ROUNDS),200) $(SEED)
+
+cuts: $(VENV)/compiled  ## make cuts ROUNDS=100 SEED=1
+	$(BIN)/python tests/cuts.py $(or $(ROUNDS),100) $(or $(SEED),0)
 
 lint: $(VENV)/compiled node_modules/installed
 	$(BIN)/ruff check .

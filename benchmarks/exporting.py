@@ -23,6 +23,14 @@ began = time.perf_counter()
 with open(sys.argv[2], "w") as file:
     json.dump(events, file)
 print(time.perf_counter() - began)"""
+REPEAT = r"""import re, sys
+events = open(sys.argv[1], "rb").read().strip()[1:-1]
+key, digits = re.search(rb'("ts": ?")(\d{7})', events).groups()
+with open(sys.argv[2], "wb") as pipe:
+    for copy in range(int(sys.argv[3])):
+        pipe.write(b"," if copy else b"[")
+        pipe.write(events.replace(key + digits, key + b"%d" % (int(digits) + copy)))
+    pipe.write(b"]")"""
 # From the start of the download to the second frame after the timeline has its model.
 OPEN = """async (name) => {
     const began = performance.now();
@@ -62,6 +70,20 @@ def slicing(paths, rounds, folder):
         ["", "seconds", "ratio", "peak MB"],
         rows,
     )
+
+
+def streamed(paths, rounds, folder):
+    """An Ascend timeline through a pipe, once and a hundred times, each copy 1,000 s later."""
+    rows = []
+    for copies in (1, 100):
+        os.mkfifo(pipe := clear(folder / "pipe.json"))
+        with subprocess.Popen([sys.executable, "-c", REPEAT, paths[0], pipe, str(copies)]):
+            done = first(folder, "slice", pipe, "-o", clear(folder / "out"), "--max-mb", 60)
+        slices = json.loads((folder / "out/pipe_slices.json").read_text())["slices"]
+        figures = copies * paths[0].stat().st_size / 1e6, done.seconds, done.peak_mb
+        figures += len(slices), sum(each["spans"] for each in slices)
+        rows.append([f"{each:,.0f}" for each in figures])
+    print_table("Slicing a pipe", ["MB", "seconds", "peak MB", "slices", "spans"], rows)
 
 
 def export(paths, rounds, folder):
@@ -137,7 +159,7 @@ def largest(path, folder, **options):
 
 
 def fit(paths, rounds, folder):
-    """Least squares, on slices of each trace and made-up ones with many threads or much text."""
+    """Least relative squares, on slices of each trace and on many threads or much text."""
     import numpy
 
     made = {"threads": (30_000, 3000, 1), "arguments": (40_000, 4, 4000)}
@@ -155,7 +177,7 @@ def fit(paths, rounds, folder):
             for n in range(count)
         ]
         (folder / f"{name}.json").write_text(json.dumps(events))
-    cases = [(path, mb) for path in paths for mb in (20, 130)] + [
+    cases = [(path, mb) for path in paths for mb in (20, 150, 260, 360)] + [
         (folder / f"{name}.json", 999) for name in made
     ]
     seconds, shapes, times = opener(folder), [], []
@@ -163,7 +185,8 @@ def fit(paths, rounds, folder):
         file, _, shape = largest(path, folder, max_mb=max_mb)
         shapes.append((1, *shape))
         times.append(seconds(file))
-    terms = numpy.linalg.lstsq(numpy.array(shapes, float), times)[0]
+    relative = numpy.array(shapes, float) / numpy.array(times)[:, None]
+    terms = numpy.linalg.lstsq(relative, numpy.ones(len(times)))[0]
     rows = [
         [path.name, *(f"{each:,}" for each in shape[1:]), f"{taken:.1f}", f"{terms @ shape:.1f}"]
         for (path, _), shape, taken in zip(cases, shapes, times, strict=True)
@@ -194,4 +217,4 @@ def promises(paths, rounds, folder):
     )
 
 
-JOBS = {"slice": slicing, "export": export, "fit": fit, "promises": promises}
+JOBS = {"slice": slicing, "stream": streamed, "export": export, "fit": fit, "promises": promises}

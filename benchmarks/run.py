@@ -12,6 +12,7 @@ from pathlib import Path
 import analysing
 import exporting
 import recording
+import remote
 import viewing
 from measure import HERE, SPANLOOM, FailedError, alternate, print_table, run
 from peers import QUERY
@@ -23,6 +24,7 @@ PEERS = {
     "hta": "HolisticTraceAnalysis",
 }
 ON_REQUEST = analysing.JOBS | exporting.JOBS  # they need particular traces
+RECORDED = recording.JOBS | remote.JOBS
 FIRST_OPEN = "spanloom sql, first open"
 
 
@@ -112,7 +114,7 @@ def main():
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument(
         "--only",
-        choices=["open", "spans", "start-up", "view", "pan", *ON_REQUEST, *recording.JOBS],
+        choices=["open", "spans", "start-up", "view", "pan", *ON_REQUEST, *RECORDED],
     )
     options = parser.parse_args()
     all_agree = True
@@ -136,7 +138,7 @@ def main():
             spans(folder)
         if options.only in (None, "start-up"):
             start_up()
-        for name, job in recording.JOBS.items():
+        for name, job in RECORDED.items():
             if options.only in (None, name):
                 job(folder, options.rounds)
     sys.exit(None if all_agree else "the tools disagree")

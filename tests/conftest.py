@@ -7,6 +7,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from hosts import serving
 from hypothesis import HealthCheck, settings
 from support import SPANLOOM, as_bytes
 
@@ -25,8 +26,16 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SPANLOOM_CACHE_DIR", str(tmp_path / "cache"))
+    for kind in ("CONFIG", "STATE", "DATA"):
+        monkeypatch.setenv(f"XDG_{kind}_HOME", str(tmp_path / f".{kind.lower()}"))
     monkeypatch.chdir(tmp_path)
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def daemon(tmp_path):
+    with serving(tmp_path / "workspace") as daemon:
+        yield daemon
 
 
 @pytest.fixture

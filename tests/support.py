@@ -4,6 +4,7 @@ import io
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -58,6 +59,12 @@ def value(trace, query):
 def needs(is_there, advice):
     """Skip outside CI, where all that can be installed must be."""
     return pytest.mark.skipif(not is_there and not os.environ.get("SPANLOOM_CI"), reason=advice)
+
+
+can_unshare = needs(
+    shutil.which("unshare") and not subprocess.run(["unshare", "-rm", "true"]).returncode,
+    "allow user namespaces, and install util-linux",
+)
 
 
 def recording(command, flags="", **options):

@@ -1,11 +1,13 @@
 """The `ascend` item, against stand-ins for `npu-smi` and `msprof` that have their known faults."""
 
+import json
 import os
 import signal
 import sys
 from pathlib import Path
 
 import pytest
+from hosts import serving
 from support import messages, notices, recording, rows, value
 
 import spanloom
@@ -160,3 +162,14 @@ def test_a_real_timeline_arrives_whole(record, corpus):
         "SELECT count(*), sum(to_ns - from_ns) FROM flows",
     ):
         assert rows(trace, query) == rows(spanloom.open(timeline), query)
+
+
+def test_an_ascend_job_on_a_host_with_msprof(run, program, tmp_path):
+    python, script = program(PROGRAM)
+    job = {"app": python, "app_parameters": script, "result_dir": "results"}
+    job |= {"rts_profiling": "on", "llc_profiling": "on"}
+    with serving(tmp_path / "workspace") as daemon:
+        done = run("client", "--host", daemon.host, "--profile", json.dumps(job))
+    assert "rts_profiling: recorded 1 spans from msprof" in done.stderr
+    assert "llc_profiling: recorded nothing (msprof's timeline has none" in done.stderr
+    assert list(Path("results").glob("*.loom/msprof/PROF_*/*/msprof_*.json"))

@@ -14,7 +14,16 @@ from pathlib import Path
 import psutil
 import pytest
 from kills import VICTIMS, kill_all, kill_once
-from support import SPANLOOM, messages, needs, notices, recording, rows, value, wait_for
+from support import (
+    SPANLOOM,
+    can_unshare,
+    messages,
+    notices,
+    recording,
+    rows,
+    value,
+    wait_for,
+)
 
 import spanloom
 
@@ -30,10 +39,6 @@ WAITS_THEN_FLOODS = """
         print("survived", flush=True)
         sys.stdin.readline()
 """
-can_mount = needs(
-    shutil.which("unshare") and not subprocess.run(["unshare", "-rm", "true"]).returncode,
-    "allow user namespaces, and install util-linux",
-)
 
 
 def is_program(process):
@@ -208,7 +213,7 @@ RANDOM_FLOOD = """
 """
 
 
-@can_mount
+@can_unshare
 @pytest.mark.parametrize("size", ["256k", "4m", "30m"])
 def test_a_full_disk_leaves_a_trace_that_opens(program, size):
     flags = ["-o", "small/run.loom", "--without", "host", "--buffer-size", "1M"]
@@ -227,7 +232,7 @@ def test_a_full_disk_leaves_a_trace_that_opens(program, size):
     assert count > 0 or size == "256k"
 
 
-@can_mount
+@can_unshare
 def test_recording_goes_on_when_the_disk_has_room_again(program):
     source = """
         import contextlib, os, time
@@ -249,7 +254,7 @@ def test_recording_goes_on_when_the_disk_has_room_again(program):
     assert (rows(trace, NUMBERED), notices(trace)) == ([(1500, 1500)], {"write_failed": 1})
 
 
-@can_mount
+@can_unshare
 @pytest.mark.parametrize(("size", "kind"), [("4k", "no_shared_memory"), ("8m", "small_buffer")])
 def test_short_shared_memory_loses_nothing(program, size, kind):
     command = [SPANLOOM, "record", "-o", "run.loom", *program(RANDOM_FLOOD)]
@@ -260,7 +265,7 @@ def test_short_shared_memory_loses_nothing(program, size, kind):
     assert (rows(trace, NUMBERED), notices(trace)) == ([(200_000,) * 2], {kind: 1})
 
 
-@can_mount
+@can_unshare
 def test_shared_memory_that_fills_later_costs_a_notice(program):
     source = """
         import os

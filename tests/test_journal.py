@@ -13,7 +13,7 @@ from support import notices, rows
 
 import spanloom
 from spanloom.model.schema import Batch
-from spanloom.store import journal, manifest
+from spanloom.store import manifest, spool
 from spanloom.store.ledger import Ledger
 from spanloom.store.recording import Recording
 
@@ -41,7 +41,7 @@ def cut_off(tmp_path):
     recording, ends = Recording(folder, None), []
     for number in range(5):
         append(recording, number)
-        ends.append(journal.segment_path(folder, 0).stat().st_size)
+        ends.append(spool.segment_path(folder, 0).stat().st_size)
     recording.close()
     return folder, ends
 
@@ -49,7 +49,7 @@ def cut_off(tmp_path):
 def test_a_cut_at_any_byte_keeps_the_blocks_before_it(cut_off):
     folder, ends = cut_off
     for size in range(ends[-1], -1, -1):
-        os.truncate(journal.segment_path(folder, 0), size)
+        os.truncate(spool.segment_path(folder, 0), size)
         ledger, whole = Ledger(folder), sum(end <= size for end in ends)
         assert len(ledger.rows["spans"]) == whole and not ledger.state["notices"]
         assert list(ledger.state["open"]) == [str(whole - 1)][:whole]
@@ -57,7 +57,7 @@ def test_a_cut_at_any_byte_keeps_the_blocks_before_it(cut_off):
 
 def test_any_changed_byte_ends_the_reading_before_its_block(cut_off):
     folder, ends = cut_off
-    content = (path := journal.segment_path(folder, 0)).read_bytes()
+    content = (path := spool.segment_path(folder, 0)).read_bytes()
     for at in range(ends[1], ends[2]):
         path.write_bytes(content[:at] + bytes([content[at] ^ 0x10]) + content[at + 1 :])
         ledger = Ledger(folder)
@@ -81,7 +81,7 @@ def test_any_run_of_deaths_and_compactions_keeps_each_row_once(actions):
             else:
                 append(recording, count) if action == "tear" else None
                 recording.close()
-                last = journal.segment_path(folder, journal.segment_numbers(folder)[-1])
+                last = spool.segment_path(folder, spool.segment_numbers(folder)[-1])
                 os.truncate(last, last.stat().st_size - (action == "tear"))
                 recording = Recording(folder, None)
         recording.finish()
@@ -89,7 +89,7 @@ def test_any_run_of_deaths_and_compactions_keeps_each_row_once(actions):
         with spanloom.open(folder) as trace:
             found = rows(trace, "SELECT span_id, name, unfinished FROM spans ORDER BY 1")
         assert found == [(n, str(n), False) for n in range(count)] + [(count, "open", True)][:count]
-        assert not journal.segment_numbers(folder)
+        assert not spool.segment_numbers(folder)
 
 
 @pytest.mark.parametrize("rings", ["victim", "."])

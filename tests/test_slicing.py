@@ -11,6 +11,7 @@ from training import train
 
 import spanloom
 from spanloom.export import policy
+from spanloom.store import flows
 
 MB = 1 << 20
 
@@ -163,3 +164,13 @@ def test_msprof_s_slices_open_as_one_trace(write, tmp_path):
         [(2000, 50_000)],
         {},
     )
+
+
+def test_flows_are_the_same_when_joined_in_shares(tmp_path, monkeypatch):
+    def found(name):
+        trace = random_trace(random.Random(1), tmp_path / f"{name}.loom")
+        return rows(trace, "FROM flows"), trace.slice(name, max_mb=0.04)["parted_flows"]
+
+    whole = found("whole")
+    monkeypatch.setattr(flows, "_SHARE_ROWS", 50)
+    assert found("shared") == whole and whole[1]

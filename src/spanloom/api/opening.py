@@ -1,10 +1,12 @@
 """From a path to a stored trace: a `.loom`, a file, or a folder of either."""
 
 import os
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from spanloom.api import conversion
+from spanloom.model.errors import TraceError
 from spanloom.store import cache, manifest
 from spanloom.store.stored import StoredTrace
 
@@ -47,6 +49,10 @@ def open_any(
         from spanloom.api.ranks import open_folder
 
         return open_folder(folder, name, cluster)
+    if not (folder / manifest.FILE_NAME).exists() and (
+        so_far := _hosts_so_far(folder, name, newest_events)
+    ):
+        return so_far
     if "recording" not in (stored := StoredTrace(folder, name)).manifest:
         return Opened(stored)
     from spanloom.api.unfinished import snapshot_of
@@ -55,3 +61,29 @@ def open_any(
     if snapshot is None:
         return Opened(StoredTrace(folder, name))
     return Opened(StoredTrace(snapshot.path, name), snapshot, is_live, is_live)
+
+
+def _hosts_so_far(folder: Path, name: str, newest_events: int | None) -> Opened | None:
+    """A job on several hosts, whose traces have not been merged for good."""
+    from spanloom.remote import clocks, ticket
+    from spanloom.remote.merging import Host, merge
+
+    if not ticket.exists(folder) or len((held := ticket.read(folder)).hosts) < 2:
+        return None
+
+    def fill(target: Path) -> None:
+        with ExitStack() as stack:
+            hosts, share = [], newest_events and newest_events // len(held.hosts)
+            for host, trace in zip(held.hosts, held.traces(folder), strict=True):
+                opened = stack.enter_context(closing(open_any(str(trace), share)))
+                hosts.append(Host(host, opened.stored, clocks.fit(trace)))
+            merge(hosts, target)
+
+    is_growing = ticket.state_of(folder) == "still_recording"
+    try:
+        entry = cache.Entry(os.urandom(16), fill)
+    except TraceError:
+        if (folder / manifest.FILE_NAME).exists():  # they were merged meanwhile
+            return None
+        raise
+    return Opened(StoredTrace(entry.path, name), entry, True, is_growing)

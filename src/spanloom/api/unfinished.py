@@ -5,7 +5,8 @@ from pathlib import Path
 
 from spanloom.model.errors import TraceError
 from spanloom.recorder.recovery import settle
-from spanloom.store import cache, journal, manifest
+from spanloom.remote import ticket
+from spanloom.store import cache, manifest, spool
 from spanloom.store.ledger import Ledger
 
 _ATTEMPTS = 100  # each fails only if the recorder moves on within it
@@ -20,8 +21,8 @@ def snapshot_of(folder: Path, newest_events: int | None) -> tuple[cache.Entry | 
 
     With `newest_events`, a recording that goes on is cut to about that many.
     """
-    state = settle(folder)
-    is_within_reach = state != "recording_cut_off"
+    state = ticket.state_of(folder) or settle(folder)
+    is_within_reach = state not in ("recording_cut_off", "not_fetched")
 
     def fill(target: Path) -> None:
         try:
@@ -49,6 +50,6 @@ def snapshot_of(folder: Path, newest_events: int | None) -> tuple[cache.Entry | 
 
 
 def _journal_version(folder: Path) -> object:
-    numbers = journal.segment_numbers(folder)
-    found = (journal.segment_path(folder, number).stat() for number in numbers)
+    numbers = spool.segment_numbers(folder)
+    found = (spool.segment_path(folder, number).stat() for number in numbers)
     return str(folder.resolve()), [(status.st_size, status.st_ctime_ns) for status in found]

@@ -5,11 +5,13 @@ import os
 import time
 from collections import defaultdict
 from contextlib import suppress
+from typing import ClassVar
 
 from spanloom.backends import Backend, Launch, Profiling, Unavailable
 from spanloom.backends import perf_events as events
-from spanloom.backends.counters import Rates
+from spanloom.backends.counters import Rates, is_selected
 from spanloom.backends.perf_events import CACHE, HARDWARE, SOFTWARE, Event
+from spanloom.model import units
 
 _LAST_LEVEL, _WRITE, _MISS = 2, 1 << 8, 1 << 16
 _JOB_EVENTS = {
@@ -37,6 +39,8 @@ _FORBIDDEN = "not permitted; see kernel.perf_event_paranoid"
 class Perf(Backend):
     """Linux perf events: faults, switches, cycles, cache and memory traffic"""
 
+    options: ClassVar = {"events": "*"}
+
     def __init__(self, profiling: Profiling) -> None:
         super().__init__(profiling)
         try:
@@ -53,9 +57,11 @@ class Perf(Backend):
         self._totals: dict[int, float] = defaultdict(float)
         self._rates = Rates()
         missing = defaultdict(list)
+        wanted = profiling.option("events", units.words)
         for key, name in enumerate(_NAMES):
             try:
-                self._register(key, name)
+                if is_selected("perf", name, wanted):
+                    self._register(key, name)
             except OSError as error:
                 missing[_reason(error)].append(name)
         for reason, names in missing.items():

@@ -7,23 +7,27 @@ import click
 
 import spanloom
 from spanloom.cli.opening import opened
-from spanloom.cli.options import trace_argument
+from spanloom.cli.options import converted, trace_argument
 from spanloom.model import units
 from spanloom.model.labels import EXPORT_ENDINGS, stem_of
 
 if TYPE_CHECKING:
     from spanloom.api.trace import Trace
 
+_time_ns = converted(units.nanoseconds)
+export_option = click.option(
+    "--export", type=click.Path(), help="Also write this .json, .json.gz or .pftrace."
+)
 config_option = click.option(
     "--config", type=click.Path(), help="msprof_slice.json, or a CANN folder with it."
 )
 
 
-def _time_ns(context: click.Context, option: click.Parameter, written: str | None) -> int | None:
-    try:
-        return None if written is None else units.nanoseconds(written)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+def check_recorded_export(export: str | None, config: str | None) -> None:
+    if export:
+        check_export(export, config, "--export")
+    elif config:
+        raise click.UsageError("--config needs --export")
 
 
 def check_export(output: str, config: str | None, option: str, *more: str) -> None:
@@ -93,8 +97,8 @@ def convert(
     is_whole = from_ns is None and to_ns is None and not tracks and not names
     if is_whole and not output.lower().endswith(EXPORT_ENDINGS):
         show_progress()
-        with spanloom.convert(trace, output) as converted:
-            tell_notices(converted.notices())
+        with spanloom.convert(trace, output) as stored:
+            tell_notices(stored.notices())
         tell(f"wrote {output}")
         return
     with (

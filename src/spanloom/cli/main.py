@@ -8,7 +8,7 @@ import sys
 import click
 
 import spanloom
-from spanloom.cli import analyses, exporting, opening, recording
+from spanloom.cli import analyses, daemon, exporting, opening, recording, remote
 from spanloom.cli.options import format_option, trace_argument
 from spanloom.cli.view import view
 from spanloom.model.errors import SpanloomError
@@ -29,6 +29,12 @@ commands.add_command(recording.record)
 commands.add_command(recording.items)
 commands.add_command(recording.pause)
 commands.add_command(recording.resume)
+commands.add_command(daemon.daemon)
+commands.add_command(daemon.pair)
+commands.add_command(remote.client)
+commands.add_command(remote.jobs)
+commands.add_command(remote.fetch)
+commands.add_command(remote.stop)
 commands.add_command(view)
 commands.add_command(exporting.convert)
 commands.add_command(exporting.slice_trace)

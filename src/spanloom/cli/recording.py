@@ -1,27 +1,27 @@
 """The commands that record, and that steer a recording."""
 
 import gc
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from spanloom.cli import exporting
-from spanloom.cli.opening import opened
+from spanloom.cli import exporting, remote
+from spanloom.cli.ending import conclude, tell_recorded
 from spanloom.cli.options import format_option
-from spanloom.model.errors import SettingsError, SpanloomError, TraceError
+from spanloom.model.errors import SettingsError, TraceError
 
 if TYPE_CHECKING:
     from spanloom.recorder.session import Outcome
 
-_FLAGS = {"items": "item", "counters": "counter", "options": "set"}
+_FLAGS = {"items": "item", "counters": "counter", "options": "set", "environment": "env"}
 _trace_argument = click.argument("trace", type=click.Path(path_type=Path))
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("-o", "--output", type=click.Path(), help="The new trace.  [default: NAME-TIME.loom]")
 @click.option("--job", type=click.Path(), help="A JSON file of settings, which flags override.")
+@remote.profile_option
 @click.option(
     "--item", "items", multiple=True, metavar="NAME", help="Record this too; see `items`."
 )
@@ -39,17 +39,43 @@ _trace_argument = click.argument("trace", type=click.Path(path_type=Path))
 @click.option("--periodic-offload/--no-periodic-offload", default=None, help="[default: on]")
 @click.option("--when-full", metavar="wait|drop|overwrite", help="[default: wait]")
 @click.option("--keep", metavar="TIME|SIZE", help="Overwrite all but the last, such as 30s or 64M.")
-@click.option("--export", type=click.Path(), help="Also write this .json, .json.gz or .pftrace.")
+@click.option("--directory", metavar="DIR", help="Run the command there.")
+@click.option("--env", "environment", multiple=True, metavar="NAME=VALUE", help="For the command.")
+@click.option(
+    "--host",
+    "hosts",
+    multiple=True,
+    metavar="HOST",
+    help="Run it there: HOST[:PORT] or ssh://USER@HOST.",
+)
+@click.option(
+    "--upload",
+    type=click.Path(True, file_okay=False, path_type=Path),
+    help="Run it in a copy of this folder.",
+)
+@remote.detach_option
+@remote.patience_option
+@exporting.export_option
 @exporting.config_option
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
-def record(job: str | None, export: str | None, config: str | None, **flags: object) -> None:
+def record(
+    job: str | None,
+    profile: str | None,
+    hosts: tuple[str, ...],
+    upload: Path | None,
+    detach: bool,
+    patience: float,
+    export: str | None,
+    config: str | None,
+    **flags: object,
+) -> None:
     """Run COMMAND and record it; exit with its status."""
     from spanloom.cli.text import tell, tell_notices
     from spanloom.recorder.launch import record_command
     from spanloom.recorder.settings import read_job
 
     gc.enable()  # this command can run for days
-    settings = read_job(job)
+    settings = read_job(job, profile)
     try:
         settings = settings.updated(
             flags, lambda key: f"--{_FLAGS.get(key, key.replace('_', '-'))}"
@@ -58,11 +84,20 @@ def record(job: str | None, export: str | None, config: str | None, **flags: obj
         raise click.UsageError(str(error)) from None
     if not settings.command:
         raise click.UsageError("Missing argument 'COMMAND...'.")
-    if export:
-        exporting.check_export(export, config, "--export")
-    elif config:
-        raise click.UsageError("--config needs --export")
-    told, paths = set(), []
+    exporting.check_recorded_export(export, config)
+    if hosts:
+        remote.record_on(
+            hosts,
+            settings,
+            upload=upload,
+            detach=detach,
+            patience=patience,
+            export=export,
+            config=config,
+        )
+    if upload or detach:
+        raise click.UsageError("--upload and --detach need --host")
+    told = set()
 
     def warn(kind: str, detail: str) -> None:
         from spanloom.model.notices import message_of
@@ -71,26 +106,17 @@ def record(job: str | None, export: str | None, config: str | None, **flags: obj
         tell_notices([notice])
 
     def report(path: Path, outcome: "Outcome") -> None:
-        paths.append(path)
         tell_notices(notice for notice in outcome.notices if notice not in told)
         if outcome.failure:
             tell(f"{path}: {outcome.failure}, so events were lost")
         else:
-            tell(f"recorded {outcome.span_count:,} span{'s' * (outcome.span_count != 1)} in {path}")
+            tell_recorded(outcome.span_count, path)
 
     try:
         result = record_command(settings, report, warn)
     except SettingsError as error:  # about an item, which only its backend could tell
-        raise (error if job else click.UsageError(str(error))) from None
-    has_failed = result.has_failed
-    if export and paths:
-        try:
-            with opened(str(paths[0])) as trace:
-                exporting.export(trace, export, config)
-        except SpanloomError as error:  # the program's own status still comes first
-            tell(str(error))
-            has_failed = True
-    sys.exit(result.exit_status or int(has_failed))
+        raise (error if job or profile else click.UsageError(str(error))) from None
+    conclude(result.path, result.exit_status, result.has_failed, settings.profile, export, config)
 
 
 @click.command()
@@ -145,7 +171,11 @@ def resume(trace: Path) -> None:
 
 def _request_pause(trace: Path, is_paused: bool) -> None:
     from spanloom.recorder.recovery import find_rings
+    from spanloom.remote import ticket
 
+    if ticket.exists(trace):
+        remote.order(trace, "pause" if is_paused else "resume")
+        return
     if not (rings := find_rings(trace)):
         raise TraceError(f"{trace}: you are not recording it on this machine")
     rings.control.request_pause(is_paused)

@@ -27,7 +27,7 @@ def for_spreadsheet(text: str) -> str:
 
 def tell(message: str) -> None:
     with suppress(OSError):  # having nowhere to say it must not change the exit status
-        print(f"spanloom: {for_terminal(message)}", file=sys.stderr)
+        print(f"spanloom: {for_terminal(message)}\n", end="", file=sys.stderr)  # in one write
 
 
 def tell_notices(notices: Iterable[tuple[str, int, str]]) -> None:

@@ -15,8 +15,8 @@ Events = cython.typedef(cython.pointer[Event])
 Place = cython.struct(event=Event, before=int64_t, crossing=int64_t)
 
 
-def weigh(run: pa.Buffer, sizes: pa.Array | None, extra: int64_t) -> int:
-    """Gives the total weight. Without `sizes`, they are flows."""
+def weigh(run: pa.Buffer, sizes: pa.Array | None, extra: int64_t, factor: float) -> int:
+    """Gives the total weight: see `Budget`. Without `sizes`, they are flows."""
     events = cython.cast(Events, address_of(run))
     size: cython.pointer[int64_t] = cython.NULL
     if sizes is not None:
@@ -24,7 +24,8 @@ def weigh(run: pa.Buffer, sizes: pa.Array | None, extra: int64_t) -> int:
     total: int64_t = 0
     row: cython.Py_ssize_t
     for row in range(run.size // cython.sizeof(Event)):
-        events[row].group = size[row] + extra if size else 0
+        slowness: int64_t = cython.cast(cython.longlong, size[row] * factor) + extra if size else 0
+        events[row].group = max(size[row], slowness) if size else 0
         total += events[row].group
     return total
 

@@ -2,17 +2,15 @@
 
 import json
 from collections.abc import Callable, Iterator
-from itertools import accumulate
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from spanloom.export._chrome import encode
 from spanloom.export.layout import TIME_COLUMNS, Layout
 from spanloom.model import progress
 from spanloom.model.parallel import ahead
-from spanloom.model.schema import LABEL, SCHEMAS
+from spanloom.model.schema import SCHEMAS
 from spanloom.store import sources
 from spanloom.store.parts import reading
 from spanloom.store.stored import StoredPart
@@ -63,48 +61,37 @@ def each_encoded(layout: Layout, label: str, use: Callable[[Encoded], Result]) -
     """What `use` makes of each batch, in order. It runs on several threads."""
     trace = layout.trace
 
-    def jobs() -> Iterator[tuple[str, pa.Schema, StoredPart, int, int]]:
+    def batches() -> Iterator[tuple[str, pa.RecordBatch, StoredPart, int, int]]:
         number = 0
         for table in TIME_COLUMNS:
-            parts, schema = trace.parts(table), SCHEMAS[table]
-            for part, first in zip(
-                parts, accumulate((each.rows for each in parts), initial=0), strict=False
-            ):
-                yield table, schema, part, first, number + first
-            number += trace.row_count(table)
+            first = 0
+            for part in trace.parts(table):
+                for rows in part.batches(SCHEMAS[table].names, _BATCH_ROWS):
+                    yield table, rows, part, first, number + first
+                    first += rows.num_rows
+                layout.page_out()
+            number += first
 
-    def work(job: tuple[str, pa.Schema, StoredPart, int, int]) -> tuple[list[Result], int]:
-        table, schema, part, first, number = job
-        labels, results = [field.name for field in schema if field.type == LABEL], []
+    def work(job: tuple[str, pa.RecordBatch, StoredPart, int, int]) -> tuple[Result, int]:
+        table, rows, part, first, number = job
         track_shift, time_shift = part.shifts
         apart = sources.correlation_shift(part.source) if layout.has_correlations else None
-        with (
-            reading(part.path),
-            pq.ParquetFile(part.path, read_dictionary=labels, pre_buffer=False) as file,
-        ):
-            if file.metadata.num_rows != part.rows:
-                raise ValueError("the manifest gives another number of rows")
-            for rows in file.iter_batches(_BATCH_ROWS, columns=schema.names, use_threads=False):
-                columns = [rows[name] for name in schema.names]
-                if table == "flow_ends" and (placement := part.source.get("placement")):
-                    import pyarrow.compute as pc
+        siblings = layout.siblings[table].slice(2 * first) if table in layout.siblings else None
+        with reading(part.path):
+            columns = [rows[name] for name in SCHEMAS[table].names]
+            if table == "flow_ends" and (placement := part.source.get("placement")):
+                import pyarrow.compute as pc
 
-                    columns[-1] = pc.utf8_replace_slice(
-                        columns[-1], 0, 0, f"{placement['number']}:"
-                    )
-                siblings = (
-                    layout.siblings[table].slice(2 * first) if table in layout.siblings else None
-                )
-                shifts = track_shift, time_shift - layout.base_ns, apart
-                text, sizes = encode(table, columns, layout.numbers, siblings, *shifts)
-                results.append(use(Encoded(table, rows, part, number, text, sizes)))
-                first, number = first + rows.num_rows, number + rows.num_rows
-        return results, part.rows
+                columns[-1] = pc.utf8_replace_slice(columns[-1], 0, 0, f"{placement['number']}:")
+            shifts = track_shift, time_shift - layout.base_ns, apart
+            text, sizes = encode(table, columns, layout.numbers, siblings, *shifts)
+        return use(Encoded(table, rows, part, number, text, sizes)), rows.num_rows
 
     with progress.task(label, sum(map(trace.row_count, TIME_COLUMNS))) as advance:
-        for results, count in ahead(work, jobs()):
-            yield from results
+        for result, count in ahead(work, batches()):
+            yield result
             advance(count)
+    pa.default_memory_pool().release_unused()
 
 
 def _described(kind: str, pid: int, tid: int, key: str, value: object) -> str:

@@ -7,6 +7,7 @@ afresh. Each track has a thread for each sibling, then one for samples that a sl
 
 import mmap
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -19,6 +20,7 @@ from spanloom.store.extent import LOST_TIME_NS, extent_of, widest
 from spanloom.store.order import Order
 from spanloom.store.stored import StoredTrace
 
+_PIECE_BYTES = 1 << 16
 TIME_COLUMNS = {
     "spans": "start_ns",
     "marks": "time_ns",
@@ -37,16 +39,21 @@ class Thread(NamedTuple):
 class Layout:
     def __init__(self, trace: StoredTrace, scratch: Path) -> None:
         self.trace = trace
-        # Pages that are never written take no memory, and few spans move.
-        self.siblings = {
-            table: pa.py_buffer(mmap.mmap(-1, 2 * trace.row_count(table) + 2, mmap.MAP_PRIVATE))
+        self._maps = {
+            table: _zeros(2 * trace.row_count(table) + 2, scratch)
             for table in ("spans", "flow_ends")
         }
+        self.siblings = {table: pa.py_buffer(each) for table, each in self._maps.items()}
         dealt = Siblings(*self.siblings.values())
         self.start_ns, self.end_ns = self._deal(dealt, scratch)
         self.base_ns = 0 if 0 <= self.start_ns < LOST_TIME_NS else self.start_ns // 10**6 * 10**6
         self.moved = dealt.moved
         self._number(trace.rows("tracks"), dealt.counts)
+
+    def page_out(self) -> None:
+        """Keep `siblings` from counting as our memory."""
+        for each in self._maps.values():
+            each.madvise(mmap.MADV_DONTNEED)
 
     def header(self) -> dict[str, Any]:
         return {
@@ -86,6 +93,7 @@ class Layout:
                 read(table, advance)
             for amount in order.feed(dealt):
                 advance(amount)
+                self.page_out()
         return extent_of(*widest(bounds), None) or (0, 0)
 
     def _number(self, tracks: list[dict[str, Any]], counts: dict[int, int]) -> None:
@@ -115,6 +123,15 @@ class Layout:
             by_track[2 * track["track_id"] : 2 * track["track_id"] + 2] = pids[key], tid
             tid += count + 1
         self.numbers = array_of(by_track, pa.int64())  # each track's pid, then its first tid
+
+
+def _zeros(size: int, folder: Path) -> mmap.mmap:
+    """Written out, since a store into a hole on a full disk would kill us."""
+    with TemporaryFile(dir=folder) as file:
+        for offset in range(0, size, _PIECE_BYTES):
+            file.write(bytes(min(_PIECE_BYTES, size - offset)))
+        file.flush()
+        return mmap.mmap(file.fileno(), size)
 
 
 def _with_id(name: str | None, given: str) -> str:

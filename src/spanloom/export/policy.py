@@ -14,9 +14,19 @@ _LEAST_MB = 200
 
 # Seconds for the viewer behind chrome://tracing to open a slice. docs/export.md has the method.
 PROMISED_S = (30, 10)
-START_S, EVENT_S, BYTE_S, THREAD_S = 1.0, 9e-6, 1e-8, 5e-3
-_MARGIN = 1.5
+START_S, EVENT_S, BYTE_S, THREAD_S = 1.3, 3.3e-6, 3.5e-9, 3.3e-3
+_MARGIN = 2
+_MOST_EVENTS = 1_700_000  # past them its heap fills, and each takes ten times as long
+_LONGEST_TEXT = 500 * MB  # a browser holds the file as one string
 _NO_LIMIT = 1 << 60
+
+
+class Budget(NamedTuple):
+    """An event weighs its bytes, or if that is more its time: `extra`, and `factor` a byte."""
+
+    room: int
+    extra: int
+    factor: float
 
 
 class Policy(NamedTuple):
@@ -27,14 +37,14 @@ class Policy(NamedTuple):
     is_on: bool = True
     remark: str = ""
 
-    def budget(self, threads: int, fixed_bytes: int) -> tuple[int, int]:
-        """The most that a slice's events may weigh, and what each weighs beside its bytes."""
-        room = (self.max_bytes or _NO_LIMIT) - fixed_bytes
+    def budget(self, threads: int, fixed_bytes: int) -> Budget:
         if self.strategy is None:
-            return room, 0
+            return Budget((self.max_bytes or _NO_LIMIT) - fixed_bytes, 0, 0)
+        room = min(self.max_bytes or _NO_LIMIT, _LONGEST_TEXT) - fixed_bytes
         seconds = PROMISED_S[self.strategy] / _MARGIN
         seconds = max(seconds - START_S - THREAD_S * threads, seconds / 10)
-        return min(round(seconds / BYTE_S), room), round(EVENT_S / BYTE_S)
+        share = max(EVENT_S / seconds, 1 / _MOST_EVENTS)
+        return Budget(room, round(room * share), room * BYTE_S / seconds)
 
 
 def read_config(given: str | os.PathLike[str]) -> Policy:

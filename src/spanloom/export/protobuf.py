@@ -39,6 +39,7 @@ def write(layout: Layout, file: BinaryIO) -> None:
             for batch in database.sql(query).to_arrow_reader(engine.BATCH_ROWS // 4):
                 yield batch.columns
                 file.write(encoder.take())
+                layout.page_out()
                 advance(batch.num_rows)
 
         order = "ORDER BY track_id, start_ns, duration_ns DESC NULLS FIRST, span_id"

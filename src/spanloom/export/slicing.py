@@ -4,11 +4,12 @@ import json
 import os
 import re
 import shutil
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
@@ -27,13 +28,9 @@ from spanloom.store._order import events_of, sort
 from spanloom.store.order import Order
 from spanloom.store.stored import StoredTrace
 
-if TYPE_CHECKING:
-    import duckdb
-
 _MOST_SLICES = 100_000
 _CARRIED = b',"cat":"carried over"'
 _CARRIED_BYTES = 160  # beside its name and unit
-_MEMORY_BYTES = 192 << 20
 
 
 def write_slices(
@@ -47,8 +44,8 @@ def write_slices(
             raise TraceError(
                 f"{folder / found}: already exists; choose another folder, or remove the slices"
             )
-    with engine.scratch(trace.name, _MEMORY_BYTES) as (database, scratch):
-        slicer = _Slicer(Layout(trace, scratch), database, scratch)
+    with tempfile.TemporaryDirectory(prefix="spanloom-") as scratch:
+        slicer = _Slicer(Layout(trace, Path(scratch)), Path(scratch))
         if not slicer.plan(policy, steps):
             return None
         index: dict[str, Any] = {}
@@ -67,20 +64,18 @@ def write_slices(
 
 
 class _Slicer:
-    def __init__(
-        self, layout: Layout, database: "duckdb.DuckDBPyConnection", scratch: Path
-    ) -> None:
-        self._layout, self._trace, self._database = layout, layout.trace, database
-        self._scratch = scratch
+    def __init__(self, layout: Layout, scratch: Path) -> None:
+        self._layout, self._trace, self._scratch = layout, layout.trace, scratch
+        self._stretches: list[Path] = []  # files with the first and last time of each flow
 
     def plan(self, policy: Policy, steps: Sequence[int]) -> bool:
         opening = len(chrome.opening(self._layout, slice=[_MOST_SLICES] * 2, set="0" * 32))
         fixed = opening + len(chrome.ENDING) + self._carried_bytes()
-        room, extra = policy.budget(len(self._layout.threads), fixed)
+        room, extra, factor = policy.budget(len(self._layout.threads), fixed)
         order, total, size = Order(self._scratch, by_group=False), 0, 0
 
         def weighed(encoded: Encoded) -> tuple[pa.Buffer, int, int]:
-            weight = weigh(run := _events(encoded), encoded.sizes, extra)
+            weight = weigh(run := _events(encoded), encoded.sizes, extra, factor)
             sort(run, by_group=False)
             return run, weight, encoded.text.size
 
@@ -102,7 +97,7 @@ class _Slicer:
         planner = Planner(room, total, array_of(list(steps), pa.int64()))
         for _ in order.feed(planner):
             pass
-        if policy.max_bytes and planner.heaviest - extra > policy.max_bytes - fixed:
+        if planner.heaviest > room:
             raise SettingsError(f"{self._trace.name}: one event is larger than a slice may be")
         self._cuts = planner.finish()
         return True
@@ -110,8 +105,6 @@ class _Slicer:
     def write(self, folder: Path, stem: str) -> dict[str, Any]:
         layout, times, stamp = self._layout, times_of(self._cuts), time.strftime("%Y%m%d%H%M%S")
         paths = [folder / f"{stem}_slice_{n}_{stamp}.json" for n in range(len(times) + 1)]
-        self._database.execute(f"""CREATE TABLE cuts AS
-            SELECT unnest({times}::BIGINT[]) AS cut_ns, unnest(range(1, {len(paths)})) AS slice""")
         carried, identity = self._carried(times), os.urandom(16).hex()
         for number, path in enumerate(paths):
             opening = chrome.opening(layout, slice=[number, len(paths)], set=identity)
@@ -129,9 +122,10 @@ class _Slicer:
         for path in paths:
             with path.open("ab") as file:
                 file.write(chrome.ENDING)
-        ((parted,),) = self._database.execute("""
-            SELECT count(*) FROM stretches ASOF JOIN cuts ON end_ns >= cut_ns
-            WHERE start_ns < cut_ns""").fetchall()
+        ((parted,),) = self._ask(f"""
+            SELECT count(*) FROM {engine.read_parquet(self._stretches)}
+            ASOF JOIN (SELECT unnest({times}::BIGINT[]) AS cut_ns) ON end_ns >= cut_ns
+            WHERE start_ns < cut_ns""")
         edges = [min([layout.start_ns, *times]), *times, layout.end_ns]
         slices = [
             {
@@ -150,42 +144,51 @@ class _Slicer:
             "slices": slices,
         }
 
+    def _ask(self, query: str) -> list[tuple[Any, ...]]:
+        """A database for each question, so that none holds memory beside the encoding."""
+        with engine.scratch(self._trace.name) as (database, _):
+            return database.execute(query).fetchall()
+
     def _add_flows(self, order: Order) -> None:
         """Most ids have one start and one finish, and need no sorting to be joined."""
-        ends = self._trace.stored("flow_ends")
-        again = (
-            f"(FROM {ends} WHERE hash(category, flow_id) IN (SELECT id FROM ids WHERE count > 2))"
-        )
-        self._database.execute(f"""
-            CREATE TABLE ids AS
-            SELECT hash(category, flow_id) AS id, min(time_ns) AS start_ns, max(time_ns) AS end_ns,
-                   if(count(*) = 2 AND min(role) = max(role), 3, count(*)) AS count
-            FROM {ends} GROUP BY 1 HAVING count(*) > 1;
-            CREATE TABLE stretches AS
-            SELECT start_ns, end_ns FROM ids WHERE count = 2 UNION ALL
-            SELECT least(from_ns, to_ns), greatest(from_ns, to_ns) FROM ({flows.joined(again)})
-            WHERE from_ns IS NOT NULL AND to_ns IS NOT NULL""")
-        found = self._database.sql("SELECT 0, start_ns, end_ns - start_ns FROM stretches")
-        for batch in found.to_arrow_reader(engine.BATCH_ROWS):
-            tracks, starts, durations = batch.columns
-            weigh(run := events_of(tracks, starts, durations, 0), None, 0)
-            sort(run, by_group=False)
-            order.keep(run)
+        all_ends = self._trace.stored("flow_ends"), self._trace.row_count("flow_ends")
+        is_again = "hash(category, flow_id) IN (SELECT id FROM ids WHERE count > 2)"
+        with engine.scratch(self._trace.name) as (database, folder):
+            for ends in flows.shares(database, *all_ends, folder / "ends"):
+                self._stretches.append(file := self._scratch / f"flows-{len(self._stretches)}")
+                database.execute(f"""
+                    CREATE OR REPLACE TABLE ids AS
+                    SELECT hash(category, flow_id) AS id, min(time_ns) AS start_ns,
+                           max(time_ns) AS end_ns,
+                           if(count(*) = 2 AND min(role) = max(role), 3, count(*)) AS count
+                    FROM {ends} GROUP BY 1 HAVING count(*) > 1;
+                    COPY (SELECT start_ns, end_ns FROM ids WHERE count = 2 UNION ALL
+                          SELECT least(from_ns, to_ns), greatest(from_ns, to_ns)
+                          FROM ({flows.joined(f"(FROM {ends} WHERE {is_again})")})
+                          WHERE from_ns IS NOT NULL AND to_ns IS NOT NULL)
+                    TO {engine.literal(file)} (FORMAT parquet)""")
+            stretches = engine.read_parquet(self._stretches)
+            found = database.sql(f"SELECT 0, start_ns, end_ns - start_ns FROM {stretches}")
+            for batch in found.to_arrow_reader(engine.BATCH_ROWS):
+                tracks, starts, durations = batch.columns
+                weigh(run := events_of(tracks, starts, durations, 0), None, 0, 0)
+                sort(run, by_group=False)
+                order.keep(run)
 
     def _carried_bytes(self) -> int:
         samples = self._trace.stored("samples")
-        ((size,),) = self._database.execute(f"""
+        ((size,),) = self._ask(f"""
             SELECT sum({_CARRIED_BYTES} + strlen(to_json(name || unit)))
-            FROM (SELECT DISTINCT track_id, name, unit FROM {samples})""").fetchall()
+            FROM (SELECT DISTINCT track_id, name, unit FROM {samples})""")
         return int(size or 0)
 
     def _carried(self, times: list[int]) -> Iterator[bytes]:
         """For each slice, the value of every counter at its start."""
-        lasts = self._database.execute(f"""
+        lasts = self._ask(f"""
             SELECT slice, track_id, name, unit, arg_max(value, time_ns)
             FROM (SELECT *, {_slice_of(times, 0, len(times))} AS slice
                   FROM {self._trace.stored("samples")})
-            GROUP BY ALL ORDER BY ALL DESC""").fetchall()
+            GROUP BY ALL ORDER BY ALL DESC""")
         spare = [0] * len(self._layout.numbers)
         for track in self._layout.tracks:
             at = 2 * track["track_id"]

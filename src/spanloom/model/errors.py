@@ -20,6 +20,10 @@ class SettingsError(SpanloomError):
     """A setting, an item or a job file is not valid."""
 
 
+class RemoteError(SpanloomError):
+    """Another machine cannot be reached, or refuses."""
+
+
 class QueryError(SpanloomError):
     """A SQL query failed."""
 

@@ -33,6 +33,8 @@ MESSAGES = {
     "guessed_rank": "files gave no rank, so they were numbered in the order of their names",
     "clocks_aligned": "clocks were shifted so that matching collectives end together",
     "clocks_unaligned": "sets of clocks share no collective, so they may be off",
+    "clocks_measured": "hosts' clocks were measured, and their offset and drift corrected",
+    "not_fetched": "the rest of the recording is on its host; `spanloom fetch` brings it",
     "left_out": "older events are left out while the viewer follows the recording",
     "buffer_wait": "times the program waited for room in its buffer; nothing was lost",
     "small_buffer": "processes got a smaller buffer, since shared memory is short",

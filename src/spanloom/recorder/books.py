@@ -8,11 +8,12 @@ from spanloom.recorder.offload import Offloader
 from spanloom.recorder.rings import RingFolder
 
 
-def begin(offloader: Offloader, page: Control) -> None:
+def begin(offloader: Offloader, rings: RingFolder) -> None:
     if not offloader.state["metadata"]:
         offloader.set("metadata", "clock", "CLOCK_MONOTONIC")
         offloader.set("metadata", "baseTimeNanoseconds", time.time_ns() - time.monotonic_ns())
-        offloader.set("job", "start_ns", page.start_ns)
+        offloader.set("job", "start_ns", rings.control.start_ns)
+        offloader.set("metadata", "items", rings.settings.chosen_items)
 
 
 def note_pauses(offloader: Offloader, page: Control) -> None:

@@ -1,12 +1,10 @@
 """Record a command from outside."""
 
 import errno
-import itertools
 import os
 import shutil
 import signal
 import subprocess
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -33,7 +31,8 @@ class Program:
         self._command, self._opened, self._relay = command, opened, relay
         self._wrapped = None
         if wrapper := opened.launch.wrapper:
-            if not shutil.which(command[0]):
+            directory = os.path.expanduser(opened.rings.settings.directory or "")
+            if not shutil.which(os.path.join(directory * ("/" in command[0]), command[0])):
                 raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
             self._wrapped = Wrapped(opened.rings.path, wrapper, command)
         self._start(self._wrapped.command if self._wrapped else command)
@@ -76,6 +75,7 @@ class Program:
 
         self._process = subprocess.Popen(
             command,
+            cwd=rings.settings.directory and os.path.expanduser(rings.settings.directory),
             env=os.environ | self._opened.launch.variables(),
             close_fds=False,
             preexec_fn=prepare,
@@ -86,16 +86,22 @@ class Program:
 class Result(NamedTuple):
     exit_status: int
     has_failed: bool
+    path: Path
 
 
 def record_command(
     settings: Settings, report: Callable[[Path, "Outcome"], None], warn: Callable[[str, str], None]
 ) -> Result:
     """`warn` gets the notices that are known at the start, and `report` the finished trace."""
+    path, settings = settings.trace_path(), settings.on_this_machine()
     command = settings.command
-    path = Path(settings.output) if settings.output else _unused_name(command)
+    if settings.directory:
+        with naming(settings.directory):
+            os.stat(os.path.join(os.path.expanduser(settings.directory), "."))
     with Relay(settings.toggle_signal) as relay:
-        with opening(path, command, settings, Launch(os.getpid(), is_running=False)) as opened:
+        launch = Launch(os.getpid(), is_running=False)
+        launch.environment |= settings.environment
+        with opening(path, command, settings, launch) as opened:
             relay.wake_through(opened.rings.bell)
             for notice in opened.session.notices:
                 warn(*notice)
@@ -108,7 +114,7 @@ def record_command(
         report(path, outcome)
         if program.status is None:
             _store_status(opened.rings.trace, program.wait())
-    return Result(program.status or 0, outcome.failure is not None)
+    return Result(program.status or 0, outcome.failure is not None, path)
 
 
 def _store_status(trace: Path, status: int) -> None:
@@ -117,10 +123,3 @@ def _store_status(trace: Path, status: int) -> None:
         if "recording" not in (found := manifest.read(trace)):
             found["job"]["exit_status"] = status
             manifest.write(trace, found["sources"], found["job"])
-
-
-def _unused_name(command: Sequence[str]) -> Path:
-    script = next((word for word in command[:3] if word.endswith(".py")), command[0])
-    stem = f"{Path(script).stem[:64]}-{time.strftime('%Y%m%d-%H%M%S')}"
-    names = (Path(f"{stem}-{n}.loom" if n > 1 else f"{stem}.loom") for n in itertools.count(1))
-    return next(name for name in names if not os.path.lexists(name))

@@ -23,6 +23,7 @@ from spanloom.recorder._drain import RingReader, Tables
 from spanloom.recorder.rings import RingFolder
 from spanloom.store import journal
 from spanloom.store.ledger import tallied
+from spanloom.store.outbox import Outbox
 from spanloom.store.recording import Recording
 
 _BLOCK_BYTES = 2 << 20  # of the rings
@@ -32,7 +33,7 @@ _MALFORMED = (ValueError, TypeError, LookupError, OverflowError, AttributeError,
 class Offloader:
     """After an `OSError` it is of no more use; a new one starts again from the journal."""
 
-    def __init__(self, rings: RingFolder, recording: Recording) -> None:
+    def __init__(self, rings: RingFolder, recording: Recording | Outbox) -> None:
         self.is_discarding = False  # count events, and keep only what is small
         self.readers: dict[str, RingReader] = {}
         self.drained_bytes = 0

@@ -14,7 +14,9 @@ from spanloom.recorder._drain import RingReader
 from spanloom.recorder.offload import Offloader
 from spanloom.recorder.rings import TICK_S, RingFolder
 from spanloom.store.ledger import Keep
+from spanloom.store.outbox import Outbox
 from spanloom.store.recording import Recording
+from spanloom.store.spool import Quota
 
 # Seconds until it wants to be asked again, or None once the program has ended.
 Watch = Callable[[], float | None]
@@ -74,12 +76,13 @@ class Session:
         return self._is_cut_short or self._control.has_pause(control.ENDING)
 
     @contextmanager
-    def _offloading(self) -> Iterator[tuple[Offloader, Recording]]:
-        kept = self._settings.kept
-        keep = Keep(kept[0], round(kept[1] * 1e9)) if kept else None
-        with closing(Recording(self._rings.trace, keep)) as recording:
+    def _offloading(self) -> Iterator[tuple[Offloader, Recording | Outbox]]:
+        trace, outbox, keep = self._rings.trace, self._settings.outbox, Keep.of(self._settings.kept)
+        with closing(
+            Outbox(trace, Quota(*outbox)) if outbox else Recording(trace, keep)
+        ) as recording:
             offloader = Offloader(self._rings, recording)
-            books.begin(offloader, self._control)
+            books.begin(offloader, self._rings)
             self._commit_notices(offloader)
             yield offloader, recording
 
@@ -116,7 +119,9 @@ class Session:
     def _deadlines_s(self) -> tuple[float, float]:
         return self._settings.delay, self._settings.delay + (self._settings.duration or 0)
 
-    def _finish(self, offloader: Offloader, recording: Recording, status: int | None) -> Outcome:
+    def _finish(
+        self, offloader: Offloader, recording: Recording | Outbox, status: int | None
+    ) -> Outcome:
         self._announce_end()
         if "end_ns" not in recording.state["job"]:
             self._let_stop(offloader)
@@ -161,7 +166,8 @@ class Session:
     def _reserve_ballast(self) -> None:
         """Disk space that is given back to finish the trace with."""
         with suppress(OSError), (self._rings.trace / _BALLAST).open("xb") as file:
-            size = min(_MOST_BALLAST_BYTES, shutil.disk_usage(self._rings.trace).free // 4)
+            most = _MOST_BALLAST_BYTES // (64 if self._settings.outbox else 1)  # it writes no parts
+            size = min(most, shutil.disk_usage(self._rings.trace).free // 4)
             os.posix_fallocate(file.fileno(), 0, size)
 
     def _give_up(self, error: Exception) -> None:
@@ -184,7 +190,10 @@ class Session:
 
     def _has_room(self) -> bool:
         try:
-            return shutil.disk_usage(self._rings.trace).free > _ROOM_BYTES
+            usage = shutil.disk_usage(self._rings.trace)
+            return usage.free > min(
+                _ROOM_BYTES, usage.total // 2 if self._settings.outbox else _ROOM_BYTES
+            )
         except OSError:
             return False
 

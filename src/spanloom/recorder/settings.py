@@ -1,17 +1,21 @@
 """What to record and how. Flags, a job file and Python's keywords all say it the same way."""
 
+import itertools
 import json
 import os
 import re
 import shlex
 import signal
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from spanloom.model import units
 from spanloom.model.errors import SettingsError, naming
 from spanloom.probe.attachment import LEAST_RING_BYTES
+from spanloom.recorder import ascend_job
 
 _MOST_RING_BYTES = 16 << 30
 _MOST_JOB_BYTES = 1 << 20
@@ -37,6 +41,10 @@ class Settings:
     steps: tuple[int, int] | None = None
     paused: bool = False
     toggle_signal: int | None = None
+    directory: str | None = None
+    environment: dict[str, str] = field(default_factory=dict)
+    profile: dict[str, Any] = field(default_factory=dict)  # the keys of an Ascend job
+    outbox: tuple[str, int] | None = None  # for a remote client: all jobs' folder, and their quota
 
     @property
     def chosen_items(self) -> list[str]:
@@ -46,6 +54,35 @@ class Settings:
     def kept(self) -> tuple[int, float] | None:
         return self.keep or ((self.buffer_size, 0) if self.when_full == "overwrite" else None)
 
+    def trace_path(self) -> Path:
+        if self.output:
+            return Path(self.output)
+        folder = Path(self.profile.get("result_dir", "")).expanduser()
+        script = next((word for word in self.command[:3] if word.endswith(".py")), self.command[0])
+        stem = f"{Path(script).stem[:64]}-{time.strftime('%Y%m%d-%H%M%S')}"
+        names = (f"{stem}-{n}.loom" if n > 1 else f"{stem}.loom" for n in itertools.count(1))
+        return next(folder / name for name in names if not os.path.lexists(folder / name))
+
+    def on_this_machine(self) -> "Settings":
+        """With an Ascend job's items as what can be recorded here."""
+        if not self.profile:
+            return self
+        items, options, variables = ascend_job.on_this_machine(self.profile)
+        is_recorded = {item: item not in self.without for item in items}
+        options = {
+            name: value for name, value in options.items() if is_recorded[name.partition(".")[0]]
+        }
+        program = self.command[0]
+        if "/" in program and program == _application(self.profile):  # not within `directory`
+            program = os.path.abspath(os.path.expanduser(program))
+        return replace(
+            self,
+            command=[program, *self.command[1:]],
+            items=self.items + items,
+            options=options | self.options,
+            environment=variables | self.environment,
+        )
+
     def options_of(self, item: str) -> dict[str, str]:
         named = ((name.rpartition("."), value) for name, value in self.options.items())
         return {key: value for (owner, _, key), value in named if owner == item}
@@ -53,15 +90,20 @@ class Settings:
     def updated(self, written: Mapping[str, object], label: Callable[[str], str]) -> "Settings":
         """`label` names a key for an error. Null and empty text leave a setting as it is."""
         changes: dict[str, Any] = {}
+        readers, profile = _READERS | ascend_job.READERS, dict(self.profile)
         for key, value in written.items():
             name = re.sub("[- ]", "_", key.strip().lower())
-            if name not in _READERS:
-                raise SettingsError(f"{label(key)}: unknown; {units.suggestion(name, _READERS)}")
+            if name not in readers:
+                raise SettingsError(f"{label(key)}: unknown; {units.suggestion(name, readers)}")
             if value is not None and value != "" and value != ():
                 try:
-                    changes[_XRT_NAMES.get(name, name)] = _READERS[name](value)
+                    read = readers[name](value)
                 except ValueError as error:
                     raise SettingsError(f"{label(key)}: {error}") from None
+                (changes if name in _READERS else profile)[_XRT_NAMES.get(name, name)] = read
+        if profile != self.profile:
+            changes = _launch_of(profile) | changes | {"profile": profile}
+        changes["environment"] = self.environment | changes.get("environment", {})
         changes["items"] = self.items + changes.get("items", [])
         changes["options"] = self.options | changes.get("options", {})
         if "when_full" in changes and changes["when_full"] != "overwrite":
@@ -73,19 +115,46 @@ class Settings:
         return replace(self, **changes)
 
 
-def read_job(path: str | os.PathLike[str] | None) -> Settings:
-    if path is None:
-        return Settings()
-    with naming(path), open(path, "rb") as file:
-        if len(text := file.read(_MOST_JOB_BYTES + 1)) > _MOST_JOB_BYTES:
-            raise SettingsError(f"{path}: a job file is at most 1 MiB")
+def read_job(path: str | os.PathLike[str] | None, profile: str | None = None) -> Settings:
+    """From a file, then from `--profile`, which is JSON or `@FILE`."""
+    settings = Settings()
+    for file in filter(None, [path, profile and profile[1:] * profile.startswith("@")]):
+        with naming(file), open(os.path.expanduser(file), "rb") as opened:
+            if len(text := opened.read(_MOST_JOB_BYTES + 1)) > _MOST_JOB_BYTES:
+                raise SettingsError(f"{file}: a job file is at most 1 MiB")
+        settings = _with_job(settings, text, file)
+    if profile is not None and not (profile.startswith("@") and profile[1:]):
+        settings = _with_job(settings, profile.encode(errors="replace"), "--profile")
+    return settings
+
+
+def _with_job(settings: Settings, text: bytes, name: object) -> Settings:
     try:
         written = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise SettingsError(f"{path}: not valid JSON: {error}") from None
+        advice = "; for a file, write @FILE" * (name == "--profile" and b"{" not in text)
+        raise SettingsError(f"{name}: not valid JSON: {error}{advice}") from None
     if not isinstance(written, dict):
-        raise SettingsError(f"{path}: expected a JSON object of settings")
-    return Settings().updated(written, lambda key: f"{path}: {key}")
+        raise SettingsError(f"{name}: expected a JSON object of settings")
+    return settings.updated(written, lambda key: f"{name}: {key}")
+
+
+def _application(profile: ascend_job.Profile) -> str:
+    return str(os.path.join(profile.get("app_dir", ""), profile.get("app", "")))
+
+
+def _launch_of(profile: ascend_job.Profile) -> dict[str, Any]:
+    command = [_application(profile), *profile.get("app_parameters", ())]
+    directory = profile.get("app_working_dir") or profile.get("app_dir")
+    return {"command": command, "directory": directory} if "app" in profile else {}
+
+
+def _environment(written: object) -> dict[str, str]:
+    if isinstance(written, list | tuple) and all("=" in str(each) for each in written):
+        written = dict(str(each).split("=", 1) for each in written)
+    if not isinstance(written, dict) or any(not name or "=" in name for name in written):
+        raise ValueError("expected NAME=VALUE")
+    return {_path(name): _path(str(value)) for name, value in written.items()}
 
 
 def _command(written: object) -> list[str]:
@@ -175,6 +244,8 @@ def _signal(written: object) -> int:
 _READERS: dict[str, Callable[[object], object]] = {
     "command": _command,
     "output": lambda written: os.path.expanduser(_path(written)),
+    "directory": _path,
+    "environment": _environment,
     "items": _items,
     "without": _items,
     "options": _options,

@@ -40,6 +40,7 @@ def record(
     """
     chosen = read_job(job).updated(settings, str)
     chosen = replace(chosen, command=sys.orig_argv or ["python"], output=os.fspath(path))
+    chosen = chosen.on_this_machine()
     if chosen.toggle_signal and threading.current_thread() is not threading.main_thread():
         raise errors.SettingsError("toggle_signal: only the main thread can set a signal's handler")
     folder, claim = os.environ.get(VARIABLE), object()

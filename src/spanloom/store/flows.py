@@ -1,9 +1,13 @@
 """Join flow ends, which are stored singly, into flows."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from spanloom.model import engine
 from spanloom.store import folders
+
+if TYPE_CHECKING:
+    import duckdb
 
 COLUMNS = {
     "flow_id": "VARCHAR",
@@ -36,17 +40,35 @@ _JOIN = """
            if(role = 0, time_ns, source_ns) AS from_ns,
            if(role = 0, NULL, track_id) AS to_track,
            if(role = 0, NULL, time_ns) AS to_ns
-    FROM linked WHERE role > 0 OR coalesce(next_role, 0) = 0
-    ORDER BY time_ns, category, flow_id"""
+    FROM linked WHERE role > 0 OR coalesce(next_role, 0) = 0"""
+_ORDER = "ORDER BY coalesce(to_ns, from_ns), category, flow_id"
+_SHARE_ROWS = 2_000_000  # a window must fit in memory
 
 
 def joined(ends: str) -> str:
     """SQL for the flows that `ends` make."""
-    return _JOIN.format(ends=ends)
+    return f"{_JOIN.format(ends=ends)} {_ORDER}"
 
 
-def derive(ends: str, folder: Path) -> None:
-    target = folder / "flows.parquet"
+def shares(database: "duckdb.DuckDBPyConnection", ends: str, count: int, file: Path) -> list[str]:
+    """`count` ends, as sets of whole flows that are small enough to join. It may write `file`."""
+    if (share_count := -(-count // _SHARE_ROWS)) < 2:
+        return [ends]
+    shared = f"SELECT *, hash(category, flow_id) % {share_count} AS share FROM {ends}"
+    database.execute(f"COPY ({shared} ORDER BY share) TO {engine.literal(file)} (FORMAT parquet)")
+    rows = engine.read_parquet([file])
+    return [f"(FROM {rows} WHERE share = {number})" for number in range(share_count)]
+
+
+def derive(ends: str, count: int, folder: Path) -> None:
+    target, shared = folder / "flows.parquet", folder / "ends"
     with engine.connect(folder / "spill") as database:
-        database.execute(f"COPY ({joined(ends)}) TO {engine.literal(target)} (CODEC zstd)")
+        first, *others = (_JOIN.format(ends=e) for e in shares(database, ends, count, shared))
+        if others:
+            database.execute(f"CREATE TABLE flows AS {first}")
+            for each in others:
+                database.execute(f"INSERT INTO flows {each}")
+        flows = "FROM flows" if others else first
+        database.execute(f"COPY ({flows} {_ORDER}) TO {engine.literal(target)} (CODEC zstd)")
+    shared.unlink(missing_ok=True)
     folders.sync(target)

@@ -17,7 +17,7 @@ import pyarrow as pa
 from isal.isal_zlib import crc32
 
 from spanloom.model.schema import Batch
-from spanloom.store import folders
+from spanloom.store import folders, spool
 
 State = dict[str, dict[str, Any]]
 
@@ -40,15 +40,6 @@ class DamageError(Exception):
     """More is missing than the block that was being written."""
 
 
-def segment_path(folder: Path, number: int) -> Path:
-    return folder / f"journal-{number:06}"
-
-
-def segment_numbers(folder: Path) -> list[int]:
-    numbers = (path.name.removeprefix("journal-") for path in folder.glob("journal-*"))
-    return sorted(int(number) for number in numbers if number.isdecimal())
-
-
 def apply(state: State, changes: State) -> None:
     for name, changed in changes.items():
         section = state.setdefault(name, {})
@@ -63,7 +54,7 @@ class Writer:
     """What is appended outlives this process at once, and a power cut soon after."""
 
     def __init__(self, folder: Path, segment: int, sequence: int) -> None:
-        self.segment = segment - 1
+        self.segment, self.segment_bytes = segment - 1, 0
         self._folder, self._sequence = folder, sequence
         self._file: BinaryIO | None = None
         self._unsynced: list[BinaryIO] = []  # segments that are complete
@@ -74,9 +65,9 @@ class Writer:
         threading.Thread(target=self._keep_synced, name="spanloom-sync", daemon=True).start()
 
     def begin_segment(self, time_ns: int, state: State) -> None:
-        file = segment_path(self._folder, self.segment + 1).open("wb", buffering=0)
+        file = spool.segment_path(self._folder, self.segment + 1).open("wb", buffering=0)
         self._unsynced += filter(None, [self._file])
-        self._file, self.segment = file, self.segment + 1
+        self._file, self.segment, self.segment_bytes = file, self.segment + 1, 0
         self.append(time_ns, state, [])
 
     def append(self, time_ns: int, changes: State, batches: Sequence[Batch]) -> None:
@@ -84,6 +75,7 @@ class Writer:
             raise self._failure
         assert self._file
         block = memoryview(_encode(self._sequence, time_ns, changes, batches))
+        self.segment_bytes += len(block)
         while block:
             block = block[self._file.write(block) :]
         self._sequence += 1
@@ -125,19 +117,26 @@ def read(segments: Sequence[BinaryIO]) -> Iterator[Block]:
     """A segment may end in part of a block, left by a writer that died."""
     expected = None
     for file in segments:
-        left = os.fstat(file.fileno()).st_size
-        while left >= _HEADER_BYTES and any(header := file.read(_HEADER_BYTES)):
-            _, sequence, packed_size, size, checksum = _FIELDS.unpack_from(header)
-            if header != _with_checksum(header[: _FIELDS.size]):
-                raise DamageError(Path(file.name).name)
-            if (left := left - _HEADER_BYTES - packed_size) < 0:
-                break
-            packed = file.read(packed_size)
-            is_next = expected in (None, sequence)
-            if crc32(packed) != checksum or not is_next or size > _MOST_EXPANSION * packed_size:
-                raise DamageError(Path(file.name).name)
-            expected = sequence + 1
-            yield Block(sequence, *_decode(packed, size))
+        name = Path(file.name).name
+        for block in blocks_of(file, os.fstat(file.fileno()).st_size, name):
+            if expected not in (None, block.sequence):
+                raise DamageError(name)
+            expected = block.sequence + 1
+            yield block
+
+
+def blocks_of(file: BinaryIO, left: int, name: str) -> Iterator[Block]:
+    """The whole ones among the next `left` bytes."""
+    while left >= _HEADER_BYTES and any(header := file.read(_HEADER_BYTES)):
+        _, sequence, packed_size, size, checksum = _FIELDS.unpack_from(header)
+        if header != _with_checksum(header[: _FIELDS.size]):
+            raise DamageError(name)
+        if (left := left - _HEADER_BYTES - packed_size) < 0:
+            break
+        packed = file.read(packed_size)
+        if crc32(packed) != checksum or size > _MOST_EXPANSION * packed_size:
+            raise DamageError(name)
+        yield Block(sequence, *_decode(packed, size))
 
 
 def _encode(sequence: int, time_ns: int, changes: State, batches: Sequence[Batch]) -> bytes:

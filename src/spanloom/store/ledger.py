@@ -6,6 +6,7 @@
 | `notices` | a kind, a space and a detail | a count |
 | `processes` | a pid | the columns of its tracks that have changed |
 | `counters` | a global id | the description of a backend's counter |
+| `link` | `segment`, `offset`, `sequence` | how much of a remote host's journal is here |
 | `metadata`, `job` | as in a whole trace | |
 
 The recorder keeps sections of its own beside these.
@@ -22,7 +23,7 @@ import pyarrow as pa
 
 from spanloom.model.notices import notice_row, notice_totals
 from spanloom.model.schema import EVENT_TABLES, SCHEMAS, Batch
-from spanloom.store import journal, manifest
+from spanloom.store import journal, manifest, spool
 from spanloom.store.parts import (
     latest_ns,
     part_name,
@@ -43,6 +44,11 @@ class Keep(NamedTuple):
     bytes: int
     ns: int
 
+    @classmethod
+    def of(cls, kept: tuple[int, float] | None) -> "Keep | None":
+        """From bytes and seconds."""
+        return cls(kept[0], round(kept[1] * 1e9)) if kept else None
+
 
 def tallied(state: journal.State, kind: str, detail: str, count: int) -> tuple[str, int]:
     """A notice's key in the state, and its total with `count` more."""
@@ -60,9 +66,9 @@ class Ledger:
                 raise FileNotFoundError(folder)
             self.source, self.job = found["sources"][0], found["job"]
             self.progress = found["recording"]
-            numbers = [n for n in journal.segment_numbers(folder) if n >= self.progress["segment"]]
+            numbers = [n for n in spool.segment_numbers(folder) if n >= self.progress["segment"]]
             segments: list[BinaryIO] = [
-                stack.enter_context(journal.segment_path(folder, number).open("rb"))
+                stack.enter_context(spool.segment_path(folder, number).open("rb"))
                 for number in numbers
             ]
             if manifest.read(folder)["id"] != found["id"]:

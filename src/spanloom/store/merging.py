@@ -1,5 +1,6 @@
 """Join traces into one, without rewriting them."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,14 +21,14 @@ class Member(NamedTuple):
 
 
 class Merger:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, place: Callable[[Path, Path], None] = sources.link) -> None:
+        self.folder, self._place = folder, place
         self.sources: list[manifest.Source] = []
         self._track_count = self._span_count = 0
 
     def add(self, trace: StoredTrace, member: Member) -> list[manifest.Placement]:
         """The trace may be closed afterwards. What is returned may be changed until `write`."""
-        placements = []
+        placements, tracks = [], trace.rows("tracks")
         for source in trace.manifest["sources"]:
             number = len(self.sources)
             was = source.get("placement") or manifest.Placement(
@@ -70,16 +71,16 @@ class Merger:
             )
             self._span_count += sum(part["rows"] for part in parts["spans"])
             placements.append(placement)
-        self._track_count += 1 + max((row["track_id"] for row in trace.rows("tracks")), default=-1)
+        self._track_count += 1 + max((row["track_id"] for row in tracks), default=-1)
         return placements
 
-    def write(self, notices: Notices | None = None) -> None:
+    def write(self, notices: Notices | None = None, job: manifest.Job | None = None) -> None:
         if notices and notices.counts:
             rows = pa.Table.from_batches([notices.batch().rows])
             parts = self.sources[0]["parts"]["notices"]
             parts.append(write_part(self.folder / f"notices-0-{len(parts):06}.parquet", rows))
-        manifest.write(self.folder, self.sources)
+        manifest.write(self.folder, self.sources, job)
 
     def _link(self, trace: StoredTrace, file: str, name: str) -> str:
-        sources.link(trace.folder / file, self.folder / name)
+        self._place(trace.folder / file, self.folder / name)
         return name

@@ -8,7 +8,6 @@ from tempfile import TemporaryFile
 from typing import BinaryIO
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from spanloom.model.parallel import ahead
 from spanloom.model.progress import Advance
@@ -19,13 +18,13 @@ from spanloom.store.stored import StoredPart
 ToEvents = Callable[[pa.RecordBatch, int, int, int], pa.Buffer]
 
 _HELD_BYTES = 128 << 20
+_WRITE_BYTES = 1 << 16  # the kernel maps back as much at a time as was written
 _RUN_ROWS = 1 << 20
 _STEP_ROWS = 1 << 18
-_LABELS = ("name", "unit")
 
 
 class Order:
-    """Sorted runs of events, of which all but the first go to a nameless file in `scratch`."""
+    """Sorted runs of events, which go to a nameless file in `scratch` if they are many."""
 
     def __init__(self, scratch: Path, *, by_group: bool = True) -> None:
         self._scratch, self._by_group = scratch, by_group
@@ -62,29 +61,29 @@ class Order:
             if mapped:
                 mapped.madvise(mmap.MADV_DONTNEED)  # or what was read counts as our memory
             yield count
+        del merger, runs
+        pa.default_memory_pool().release_unused()
 
     def keep(self, run: pa.Buffer) -> None:
         """Add a run that is sorted."""
         self._held_bytes += run.size
         if self._held_bytes <= _HELD_BYTES:
             self._held.append(run)
-        else:
-            self._spill = self._spill or TemporaryFile(dir=self._scratch)  # noqa: SIM115
-            self._spill.write(run)
-            self._spilled_sizes.append(run.size)
+            return
+        self._spill = self._spill or TemporaryFile(dir=self._scratch)  # noqa: SIM115
+        for each in (*self._held, run):
+            for offset in range(0, each.size, _WRITE_BYTES):
+                self._spill.write(each[offset : offset + _WRITE_BYTES])
+            self._spilled_sizes.append(each.size)
+        self._held = []
 
 
 def _sorted_runs(
     part: StoredPart, columns: Sequence[str], to_events: ToEvents, first_row: int
 ) -> list[pa.Buffer]:
-    runs, labels = [], [name for name in columns if name in _LABELS]
-    with (
-        reading(part.path),
-        pq.ParquetFile(part.path, read_dictionary=labels, pre_buffer=False) as file,
-    ):
-        if file.metadata.num_rows != part.rows:
-            raise ValueError("the manifest gives another number of rows")
-        for rows in file.iter_batches(_RUN_ROWS, columns=columns, use_threads=False):
+    runs = []
+    with reading(part.path):
+        for rows in part.batches(columns, _RUN_ROWS):
             runs.append(to_events(rows, first_row, *part.shifts))
             sort(runs[-1])
             first_row += rows.num_rows

@@ -1,7 +1,7 @@
 """Write and read the files that a manifest names."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -70,6 +70,16 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except (pa.ArrowException, OSError, ValueError, TypeError, KeyError, AttributeError) as error:
         raise TraceError(f"{path}: cannot be read ({' '.join(str(error).split())})") from error
+
+
+def read_batches(
+    path: Path, count: int, columns: Sequence[str], size: int
+) -> Iterator[pa.RecordBatch]:
+    labels = [name for name in columns if name in ("name", "category", "unit")]
+    with reading(path), pq.ParquetFile(path, read_dictionary=labels, pre_buffer=False) as file:
+        if file.metadata.num_rows != count:
+            raise ValueError("the manifest gives another number of rows")
+        yield from file.iter_batches(size, columns=columns, use_threads=False)
 
 
 def read_rows(table: str, paths: Iterable[Path]) -> list[dict[str, Any]]:

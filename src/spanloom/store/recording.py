@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from spanloom.model.schema import Batch
-from spanloom.store import journal, manifest
+from spanloom.store import journal, manifest, spool
 from spanloom.store.ledger import ACTIVITY, Keep, Ledger, Rows
 from spanloom.store.writer import PART_BYTES
 
@@ -39,8 +39,15 @@ class Recording:
     def span_count(self) -> int:
         return sum(part["rows"] for part in self._ledger.source["parts"]["spans"])
 
-    def append(self, changes: journal.State, batches: list[Batch]) -> None:
-        now_ns = time.monotonic_ns()
+    @property
+    def latest_ns(self) -> int:
+        return self._ledger.time_ns
+
+    def append(
+        self, changes: journal.State, batches: list[Batch], now_ns: int | None = None
+    ) -> None:
+        """`now_ns` is for a recording made on another clock."""
+        now_ns = time.monotonic_ns() if now_ns is None else now_ns
         self._journal.append(now_ns, changes, batches)
         self._ledger.add(now_ns, changes, batches)
         self._blocks += 1
@@ -106,7 +113,7 @@ class Recording:
         if self._keep:
             remove_unused(ledger.folder)
         for number in range(first, ledger.progress["segment"]):
-            journal.segment_path(ledger.folder, number).unlink(missing_ok=True)
+            spool.segment_path(ledger.folder, number).unlink(missing_ok=True)
 
 
 def remove_unused(folder: Path) -> None:
@@ -120,6 +127,6 @@ def remove_unused(folder: Path) -> None:
             is_unused = name == f"{manifest.FILE_NAME}.new"
         if is_unused:
             (folder / name).unlink()
-    for number in journal.segment_numbers(folder):
+    for number in spool.segment_numbers(folder):
         if "recording" not in found or number < found["recording"]["segment"]:
-            journal.segment_path(folder, number).unlink()
+            spool.segment_path(folder, number).unlink()

@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from spanloom.store import cache, flows, manifest, sources
 
 if TYPE_CHECKING:
     import duckdb
+    import pyarrow as pa
 
 # Raise it when a derived file's content changes.
 _DERIVED_VERSION = 1
@@ -54,6 +55,12 @@ class StoredPart(NamedTuple):
         """What to add to its track ids, and to its times."""
         placement = self.source.get("placement")
         return (placement["track_id"], placement["time_ns"]) if placement else (0, 0)
+
+    def batches(self, columns: Sequence[str], size: int) -> Iterator["pa.RecordBatch"]:
+        """Its rows as they are stored, without its shifts."""
+        from spanloom.store.parts import read_batches
+
+        return read_batches(self.path, self.rows, columns, size)
 
     def stored(self, table: str, where: str) -> str:
         rows = f"(FROM {engine.read_parquet([self.path])} WHERE {where})"
@@ -243,4 +250,4 @@ class StoredTrace:
 
     def _join_flows(self, folder: Path) -> None:
         with progress.task("Joining flows"):
-            flows.derive(self.stored("flow_ends"), folder)
+            flows.derive(self.stored("flow_ends"), self.row_count("flow_ends"), folder)

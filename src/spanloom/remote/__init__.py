@@ -1,0 +1,1 @@
+"""Move a job out to another machine, and its journal back."""
