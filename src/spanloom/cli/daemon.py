@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from spanloom import __version__
 from spanloom.cli.options import converted
 from spanloom.model import units
 
@@ -73,7 +74,7 @@ def daemon(
     gc.enable()  # this command lasts
     audit, root = Audit(), workspace or platformdirs.user_data_path("spanloom") / "workspace"
     with naming(root):
-        service = Service(Workspace(root, workspace_size), spool_size, audit)
+        service = Service(Workspace(root, workspace_size), spool_size, audit, __version__)
     if stdio:
         asyncio.run(serving.Daemon(service, audit, None).serve_standard_streams())
         return

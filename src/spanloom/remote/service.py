@@ -15,7 +15,6 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-import spanloom
 from spanloom.model.errors import SpanloomError
 from spanloom.remote import listing, protocol
 from spanloom.remote.audit import Audit
@@ -30,8 +29,8 @@ _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError,
 
 
 class Service:
-    def __init__(self, workspace: Workspace, spool_bytes: int, audit: Audit) -> None:
-        self._workspace, self._audit = workspace, audit
+    def __init__(self, workspace: Workspace, spool_bytes: int, audit: Audit, version: str) -> None:
+        self._workspace, self._audit, self._version = workspace, audit, version
         self._jobs = Jobs(workspace.root / OURS / "jobs", spool_bytes)
 
     def routes(self) -> list[web.RouteDef]:
@@ -57,7 +56,7 @@ class Service:
         except web.HTTPException as error:
             status, cause = error.status, error.text
             if status == 404:
-                cause = f"spanloom {spanloom.__version__} there does not know that request"
+                cause = f"spanloom {self._version} there does not know that request"
         except OSError as error:
             status = _STATUSES.get(type(error), 413 if error.errno == errno.EMSGSIZE else 503)
             cause = error.strerror or str(error) or "the request stalled"
@@ -65,7 +64,7 @@ class Service:
         except SpanloomError as error:
             status, cause = 422, str(error)
         except _MALFORMED as error:
-            status, cause = 400, f"spanloom {spanloom.__version__} there cannot use that: {error!r}"
+            status, cause = 400, f"spanloom {self._version} there cannot use that: {error!r}"
         self._note(
             request,
             "refused",
@@ -84,7 +83,7 @@ class Service:
         return self._jobs.find(request.match_info["job"])
 
     async def _status(self, request: web.Request) -> web.Response:
-        said = {"version": spanloom.__version__, "name": socket.gethostname()}
+        said = {"version": self._version, "name": socket.gethostname()}
         return web.json_response(said | {"workspace": str(self._workspace.root)})
 
     async def _list_files(self, request: web.Request) -> web.Response:
