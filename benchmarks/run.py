@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import analysing
+import armnn
 import exporting
 import recording
 import remote
@@ -24,7 +25,7 @@ PEERS = {
     "hta": "HolisticTraceAnalysis",
 }
 ON_REQUEST = analysing.JOBS | exporting.JOBS  # they need particular traces
-RECORDED = recording.JOBS | remote.JOBS
+RECORDED = recording.JOBS | remote.JOBS | armnn.JOBS
 FIRST_OPEN = "spanloom sql, first open"
 
 

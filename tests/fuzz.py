@@ -101,11 +101,35 @@ def fuzz_packets(source, seed):
         describe = note_header = staticmethod(len)
         unpack = staticmethod(lambda packed, is_zstd: packed)
         track_of = staticmethod(lambda uuid, sequence: 0)
+        thread_of = staticmethod(lambda *ids: 1)
         counter_of = staticmethod(lambda uuid: (0, b"name", b"", 2, True))
 
     for _ in range(20):
         first = seed.find(b"\n", source.randrange(len(seed)))
         Decoder(Reader, 9).feed(mutated(source, seed[first : first + 400]))
+
+
+def fuzz_armnn(source):
+    from armnn_stream import random_stream
+
+    from spanloom.formats.armnn.conversation import Conversation, byte_order
+    from spanloom.model.notices import Notices
+
+    whole, _ = random_stream(source)
+    for _ in range(10):
+        data = bytearray(mutated(source, whole) if source.random() < 0.3 else whole)
+        for _ in range(source.choice([1, 5, 100]) * bool(data)):
+            data[source.randrange(len(data))] = source.choice(
+                [0, 1, 3, 4, 255, source.randrange(256)]
+            )
+        conversation, cut = (
+            Conversation(byte_order(whole), lambda *_: 0, Notices()),
+            source.randint(0, len(data)),
+        )
+        conversation.feed(bytes(data[:cut]))
+        conversation.feed(bytes(data[cut:]))
+        conversation.finish()
+        assert all(batch.checked() for batch in conversation.batches())
 
 
 def fuzz_export(seed):
@@ -168,6 +192,7 @@ def fuzz(rounds, seed):
     packets = b"".join(fuzz_export(source.getrandbits(32)) for _ in range(3))
     for _ in range(rounds):
         fuzz_packets(source, packets)
+        fuzz_armnn(source)
         fuzz_scanner(source)
         fuzz_reader(source)
         fuzz_ring(source)

@@ -131,9 +131,11 @@ def test_transfers_stay_in_the_workspace(run, daemon, link, tmp_path):
     (outside / "secret").write_text("kept")
     (daemon.workspace / "door").symlink_to(outside)
     (daemon.workspace / "secret").symlink_to(outside / "secret")
+    (daemon.workspace / "loop").symlink_to("loop")
+    (daemon.workspace / "past").symlink_to("loop/../door")
     os.mkfifo(daemon.workspace / "pipe")
     Path("secret").write_text("changed")
-    for remote in ("../outside", "~/../outside", str(outside), "door", "a/../../outside"):
+    for remote in ("../outside", "~/../outside", str(outside), "door", "past", "a/../../outside"):
         for words in (["--sync", "secret", remote], ["--get", "got", f"{remote}/secret"]):
             done = run("client", "--host", daemon.host, *words)
             assert (done.returncode, "leads out" in done.stderr) == (1, True)

@@ -113,3 +113,10 @@ def test_exported_ranks_keep_their_findings(tmp_path):
     trace = spanloom.open(save(tmp_path / "run", train(ranks=3, slow=1)))
     trace.save("all.json")
     assert spanloom.open("all.json").analysis("findings") == trace.analysis("findings")
+
+
+def test_a_lost_time_among_epoch_times_is_not_negative(load, tmp_path):
+    (trace := load([span("lost", 0, 1), span("a", 1712195495000000, 1)])).save("out.json")
+    events = json.loads((tmp_path / "out.json").read_text())["traceEvents"]
+    assert [each["ts"] for each in events if each["ph"] == "X"] == [0, 1000]
+    assert tables(spanloom.open("out.json")) == tables(trace)

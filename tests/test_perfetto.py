@@ -165,3 +165,30 @@ def test_a_cut_off_file_keeps_its_whole_packets(load, lost):
         encoded(*THREAD, *(at(n, INSTANT, name="a long enough name") for n in range(9)))[:-lost]
     )
     assert (rows(trace, "SELECT count(*) FROM marks"), notices(trace)) == ([(8,)], {"cut_off": 1})
+
+
+def test_the_older_forms_of_threads_times_and_values(load):
+    listed = {"nested_type": 2, "array_values": [{"int_value": 1}, {"string_value": "s"}]}
+    said = [
+        {
+            "name": "n",
+            "nested_value": {"nested_type": 1, "dict_keys": ["k"], "dict_values": [listed]},
+        }
+    ]
+    older = {
+        "timestamp_delta_us": 2,
+        "name": "a",
+        "legacy_event": {"phase": ord("X"), "duration_us": 1},
+    }
+    elsewhere = {
+        "legacy_event": older["legacy_event"] | {"tid_override": 9},
+        "debug_annotations": said,
+    }
+    thread = {"thread_descriptor": {"pid": 7, "tid": 8, "reference_timestamp_us": 100}}
+    trace = load(encoded(thread, {"track_event": older}, {"track_event": older | elsewhere}))
+    assert rows(
+        trace, "SELECT pid, tid, start_ns, args FROM spans JOIN tracks USING (track_id) ORDER BY 3"
+    ) == [
+        ("7", "8", 102_000, "{}"),
+        ("7", "9", 104_000, '{"n":{"k":[1,"s"]}}'),
+    ]

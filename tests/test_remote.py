@@ -10,12 +10,13 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
 from cuts import survive
-from hosts import numbered, numbers_in, serving
+from hosts import Wire, numbered, numbers_in, serving
 from support import SPANLOOM, can_unshare, needs, notices, recording, rows, value, wait_for
 
 import spanloom
@@ -170,6 +171,59 @@ def test_output_beyond_the_spool_arrives_whole(run, tmp_path):
     with serving(tmp_path / "workspace", "--spool-size", "1M") as daemon:
         done = run("client", "--host", daemon.host, "--hostcmd", "seq 1000000")
     assert done.stdout.split() == list(map(str, range(1, 1_000_001)))
+
+
+def test_transfers_outlast_a_cut(run, daemon):
+    Path("big").mkdir()
+    Path("big/file").write_bytes(content := os.urandom(8_000_000))
+    with closing(Wire(daemon.port)) as wire:
+        for words in (["--sync", "big", "~"], ["--get", "back", "big"]):
+            wire.cut_at = wire.passed_bytes + 3_000_000
+            assert (run("client", "--host", wire.host, *words).returncode, wire.cut_at) == (0, None)
+    assert Path("back/file").read_bytes() == content
+
+
+def test_ctrl_c_gets_past_a_reader_that_has_stopped(daemon):
+    with recording(["yes"], f"--host {daemon.host}") as client:
+        client.stdout.readline()
+        time.sleep(0.3)
+        client.send_signal(signal.SIGTERM)
+        assert client.wait(60) == 143
+
+
+def test_ctrl_c_leaves_a_silent_host_and_the_rest_can_be_discarded(run, daemon, program):
+    flags = f"--host {daemon.host} --env TOKEN=secret"
+    with recording(program(WAITING), flags, stderr=subprocess.PIPE) as client:
+        client.stdout.readline()
+        wait_for(has_begun)
+        daemon.send_signal(signal.SIGSTOP)
+        client.send_signal(signal.SIGINT)
+        assert (client.wait(15), "the job runs on" in client.stderr.read()) == (1, True)
+    daemon.send_signal(signal.SIGCONT)
+    assert "secret" not in Path("run.loom/remote.json").read_text()
+    assert snapshot_for_viewer("run.loom").reopen
+    assert run("stop", "--discard", "run.loom").returncode == 0
+    assert notices(spanloom.open("run.loom")) == {"recording_cut_off": 1, "unfinished_span": 1}
+
+
+def test_one_of_two_hosts_cannot_start_it(run, daemon, tmp_path):
+    with serving(tmp_path / "other") as other:
+        (other.workspace / "only").write_text("#!/bin/sh\necho; exec sleep 60")
+        (other.workspace / "only").chmod(0o755)
+        with recording(["./only"], f"--host {daemon.host} --host {other.host}") as client:
+            client.stdout.readline()
+            wait_for(lambda: not jobs_of(run, daemon.host))
+            assert [run(verb, "run.loom").returncode for verb in ("pause", "stop")] == [0, 0]
+    trace = spanloom.open("run.loom")
+    assert client.returncode == trace.job["exit_status"] == 1
+    assert notices(trace) == {"clocks_measured": 2, "paused": 1}
+
+
+def test_default_names_do_not_collide(daemon):
+    clients = [
+        subprocess.Popen([SPANLOOM, "record", "--host", daemon.host, "true"]) for _ in range(4)
+    ]
+    assert [each.wait() for each in clients] == [0] * 4 and len(list(Path().glob("true-*"))) == 4
 
 
 def test_a_flight_recorder_keeps_the_last_on_the_client(run, daemon):

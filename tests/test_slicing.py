@@ -1,15 +1,17 @@
 """`slice`: caps, cuts, msprof's settings, and folders of slices."""
 
 import json
+import os
 import random
 import subprocess
 
 import pytest
 from exports import random_trace, tables
-from support import SPANLOOM, event, notices, rows, span, wait_for
+from support import SPANLOOM, event, notices, rows, span, value, wait_for
 from training import train
 
 import spanloom
+from spanloom.api.exporting import policy_of
 from spanloom.export import policy
 from spanloom.store import flows
 
@@ -146,7 +148,9 @@ def test_a_config_slices_only_from_200_mb_and_may_be_in_a_cann_folder(run, write
 def test_msprof_s_slices_open_as_one_trace(write, tmp_path):
     (tmp_path / "run").mkdir()
     name = event("M", "thread_name", args={"name": "main"})
-    write([name, span("stale", 1, 1)], "run/msprof_slice_0_20250101000000.json")
+    write([name, span("outer", 1, 99), span("inner", 50, 1)], "run/msprof_20260101000000.json")
+    for number in (0, 2):
+        write([name, span("stale", 1, 1)], f"run/msprof_slice_{number}_20250101000000.json")
     write(
         [name, span("outer", 1, 99), event("s", ts=2, id=1)],
         "run/msprof_slice_0_20260101000000.json",
@@ -155,7 +159,6 @@ def test_msprof_s_slices_open_as_one_trace(write, tmp_path):
         [name, span("inner", 50, 1), event("f", ts=50, id=1)],
         "run/msprof_slice_1_20260101000007.json",
     )
-    write([name, span("outer", 1, 99), span("inner", 50, 1)], "run/msprof_20260101000000.json")
     trace = spanloom.open("run")
     assert rows(
         trace, "SELECT name, depth, thread FROM spans JOIN tracks USING (track_id) ORDER BY 2"
@@ -174,3 +177,35 @@ def test_flows_are_the_same_when_joined_in_shares(tmp_path, monkeypatch):
     whole = found("whole")
     monkeypatch.setattr(flows, "_SHARE_ROWS", 50)
     assert found("shared") == whole and whole[1]
+
+
+def test_exports_beside_their_source_and_stale_slices_double_nothing(run, write, tmp_path):
+    def count(path="d"):
+        return value(spanloom.open(path), "SELECT count(*) FROM spans")
+
+    (tmp_path / "d").mkdir()
+    events = [span("a", n, 1) for n in range(900)] + [
+        event("C", "c", 0, args={"v": n}) for n in range(9)
+    ]
+    trace = spanloom.open(write(events, "d/run.json"))
+    for name in ("d/copy.pftrace", "d/other.json.gz"):
+        trace.save(name)
+    first, second = (
+        trace.slice(folder, max_mb=mb)["slices"] for folder, mb in (("d", 0.03), ("d/in", 0.02))
+    )
+    assert count() == count("d/in") == 900
+    assert rows(spanloom.open(f"d/{first[-1]['file']}"), "SELECT value FROM samples") == [(8,)]
+    (tmp_path / "d" / first[0]["file"]).rename(tmp_path / "d/in" / second[0]["file"])
+    with pytest.raises(spanloom.TraceError, match="different sets"):
+        count("d/in")
+    (tmp_path / "e").mkdir()
+    (tmp_path / "d" / first[1]["file"]).rename(lone := tmp_path / "e" / first[1]["file"])
+    assert notices(spanloom.open("e")) == {"missing_slice": len(first) - 1}
+    os.utime(lone, (0, 0))
+    write(events[:3], "e/run.json")
+    assert count("e") == 3
+
+
+def test_a_flag_leaves_the_config_s_cap(write):
+    config = write({"slice_switch": "on", "slice_file_size(MB)": 200})
+    assert policy_of(config, None, 1, None)[:2] == (200 * MB, 1)

@@ -17,7 +17,7 @@ from spanloom.model.schema import table_of
 from spanloom.model.units import suggestion
 from spanloom.store.stored import StoredTrace
 
-VERSION = 2
+VERSION = 3
 _MOST_STEPS = 100_000
 
 
@@ -60,7 +60,7 @@ def _needs(whole: Combined, name: str) -> list[str]:
     if name == "findings":
         return ["symptoms", *across, *["windows"] * bool(across)]
     if name == "remarks":
-        return ["doubts", "steps", *across]
+        return ["doubts", "steps", "backends", *across]
     return ["collective_calls", "step_list"] if name in _ACROSS else [name]
 
 
@@ -86,7 +86,8 @@ def _remarks(whole: Combined, name: str) -> pa.Table:
                      bool_or(has_warm_up) AS has_warm_up FROM doubts)""")
     said = {}
     if not counts["activities"]:
-        said["no_device"] = "The trace has no device work, so only the host's analyses apply."
+        if not whole.rows("FROM backends LIMIT 1"):
+            said["no_device"] = "The trace has no device work, so only the host's analyses apply."
     elif counts["unlaunched"] * 10 > counts["activities"]:
         said["no_launches"] = (
             f"{counts['unlaunched']:,} of {counts['activities']:,} pieces of device work have no "

@@ -7,6 +7,7 @@
 | `wait` | a call that blocks until the device catches up |
 | `host_communication` | a collective that runs on the host |
 | `step`, `loader`, `operator`, `module`, `annotation` | the program's own structure |
+| `inference`, `workload` | one run of a network, and one layer's work within it |
 | `backward` | an operator that runs for a gradient |
 | `task` | a library's own marker, which says less than the operator around it |
 | `profiler` | time that the recording cost the program |
@@ -165,4 +166,14 @@ XLA = Producer(
     },
 )
 
-PRODUCERS = (ASCEND, XLA, OPENCL, PYTORCH)
+ARM_NN = Producer(
+    "true",
+    {
+        "step": Rule("category = 'inference'", _HOST),
+        "inference": Rule("category = 'inference'", _HOST),
+        "workload": Rule("category = 'workload'", _HOST),
+    },
+    {"backend": argument("backend"), "network": argument("network")},
+)
+
+PRODUCERS = (ARM_NN, ASCEND, XLA, OPENCL, PYTORCH)

@@ -56,7 +56,8 @@ def marked_steps(book: Workbook) -> str:
     """Each rank's come from the one track that has the most. An unfinished one lasts for ever.
 
     A step owns the time from `own_ns`, the end of the one before, since programs often load a batch
-    between their steps. In our own recordings that time is the profiler's.
+    between their steps. In our own recordings that time is the profiler's, and between
+    inferences it is no part of their latency.
     """
     is_step, is_guess = f"{book.is_a('step')} OR name = 'step'", "name = 'step'"
     if pattern := book.scope.step_span:
@@ -77,7 +78,8 @@ def marked_steps(book: Workbook) -> str:
         SELECT rank, {book.scope.before} - 1 + row_number() OVER turn AS step,
                {book.scope.before + book.scope.after} + count(*) OVER (PARTITION BY rank) AS steps,
                span_id, track_id, name, start_ns, duration_ns, end_ns,
-               if(category = 'step', start_ns, least(start_ns, lag(end_ns) OVER turn)) AS own_ns
+               if(category IN ('step', 'inference'), start_ns,
+                  least(start_ns, lag(end_ns) OVER turn)) AS own_ns
         FROM found SEMI JOIN best USING (track_id, is_guess)
         WINDOW turn AS (PARTITION BY rank ORDER BY start_ns, span_id)"""
 

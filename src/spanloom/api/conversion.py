@@ -68,6 +68,17 @@ def version_of(name: str) -> tuple[int, ...] | None:
         return _settled_version(file)
 
 
+def exported_from(path: Path) -> list[str]:
+    """If we wrote the file, the identities of what it holds."""
+    from spanloom.formats.reading import header_of
+    from spanloom.formats.stream import open_unpacked
+    from spanloom.model.notices import Notices
+
+    with _open(str(path)) as file:
+        header = header_of(open_unpacked(file, str(path), Notices(), lambda _: None)) or {}
+    return list(map(str, found)) if isinstance(found := header.get("of"), list) else []
+
+
 def _temporary(file: io.FileIO, name: str) -> cache.Entry:
     return cache.Entry(os.urandom(16), lambda to: _convert(file, name, to, must_hold_still=False))
 
@@ -106,7 +117,12 @@ def cached_slices(paths: Sequence[Path], name: str) -> cache.Entry:
 
 
 def _convert(
-    file: io.FileIO, name: str, folder: Path, *, must_hold_still: bool, more: Sequence[Path] = ()
+    file: io.FileIO,
+    name: str,
+    folder: Path,
+    *,
+    must_hold_still: bool,
+    more: Sequence[Path] | None = None,
 ) -> None:
     from spanloom.formats.reading import Reading
     from spanloom.formats.stream import Stream, open_unpacked
@@ -114,7 +130,7 @@ def _convert(
     from spanloom.store.writer import TraceWriter
 
     version, notices = _version(file), Notices()
-    size = version[2] + sum(path.stat().st_size for path in more) if version else None
+    size = version[2] + sum(path.stat().st_size for path in more or ()) if version else None
     (scratch := folder / "scratch").mkdir()
     with (
         progress.task(f"Reading {os.path.basename(name)}", size) as advance,
@@ -124,12 +140,12 @@ def _convert(
 
         def streams() -> Iterator[Stream]:
             yield open_unpacked(file, name, notices, advance)
-            for path in more:
+            for path in more or ():
                 with _open(str(path)) as later:
                     yield open_unpacked(later, str(path), notices, advance)
 
         reading = Reading(streams(), name, notices, scratch)
-        for batch in reading.batches(1 + len(more)):
+        for batch in reading.batches(None if more is None else 1 + len(more)):
             writer.add(batch)
         if _version(file) != version:
             if must_hold_still:

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from spanloom.store import manifest
 _TORCH_NPU = "ASCEND_PROFILER_OUTPUT"
 _EXPORTS = "mindstudio_profiler_output"
 _TIMELINE = re.compile(r"(?:trace_view|msprof(_slice)?_[\d_]*?(\d+))\.json.*", re.IGNORECASE)
-_SLICE = re.compile(r"(.*)_slice_(\d{1,9})_\d+\.json(?:\.gz|\.zst)?")
+_SLICE = re.compile(r"(.*)_slice_(\d{1,9})_(\d+)\.json(?:\.gz|\.zst)?")
 _PACKED = re.compile(r"\.(gz|zst)$", re.IGNORECASE)
 # What lies beside traces, and is never one or holds the same run again.
 _OTHER = re.compile(
@@ -53,20 +52,26 @@ def _worth_opening(folder: Path, entries: list[Path]) -> list[Path]:
             files = (
                 [each for each in files if timelines[each][1]] if timelines[newest][1] else [newest]
             )
-    sliced = {found[1]: each for each in reversed(files) if (found := _SLICE.fullmatch(each.name))}
-    files = [
-        each for each in files if not _SLICE.fullmatch(each.name) and not _is_sliced(each, sliced)
-    ]
-    files += sliced.values()
+    files = _each_set_once(files)
     if any(each.name.endswith(".trace.json.gz") for each in files):  # JAX's second copy
         files = [each for each in files if each.name != "perfetto_trace.json.gz"]
     unpacked = {_PACKED.sub("", each.name): each for each in reversed(files)}
     return [*unpacked.values(), *folders]
 
 
-def _is_sliced(path: Path, stems: Collection[str]) -> bool:
-    """Whether it is the file that some slices beside it were cut from, or their index."""
-    return stem_of(path.name).removesuffix("_slices") in stems
+def _each_set_once(files: list[Path]) -> list[Path]:
+    """One slice stands for its set. Of that and the file that it was cut from, the newer stays."""
+    by_age = sorted(files, key=lambda each: each.lstat().st_mtime_ns)
+    sets = {found[1]: each for each in by_age if (found := _SLICE.fullmatch(each.name))}
+    kept = []
+    for each in files:
+        stem = stem_of(each.name)
+        if _SLICE.fullmatch(each.name) or (stem.endswith("_slices") and stem[:-7] in sets):
+            continue
+        if stem not in sets or by_age.index(each) > by_age.index(sets[stem]):
+            kept.append(each)
+            sets.pop(stem, None)
+    return [*kept, *sets.values()]
 
 
 def slices_with(path: Path) -> list[Path]:
@@ -74,8 +79,9 @@ def slices_with(path: Path) -> list[Path]:
     if not (own := _SLICE.fullmatch(path.name)):
         return []
     matches = filter(None, map(_SLICE.fullmatch, sorted(os.listdir(path.parent))))
-    newest = {int(found[2]): path.with_name(found[0]) for found in matches if found[1] == own[1]}
-    return [newest[number] for number in sorted(newest)]
+    newest = {int(found[2]): found for found in matches if found[1] == own[1]}
+    began = newest[0][3] if 0 in newest else ""  # older ones are left from a longer set
+    return [path.with_name(each[0]) for _, each in sorted(newest.items()) if each[3] >= began]
 
 
 def candidates(root: Path) -> list[Path]:

@@ -1,18 +1,17 @@
 """Write a trace, or a part of it, in the form that a file's name asks for."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from spanloom.api.opening import Opened
-from spanloom.export.layout import Layout
+from spanloom.export.layout import Layout, scratch_folder
 from spanloom.export.policy import MB, Policy, read_config
 from spanloom.export.selection import Selection, write_selection
-from spanloom.model.errors import SettingsError, TraceError, naming
-from spanloom.store import cache
+from spanloom.model.errors import SettingsError, naming
+from spanloom.store import cache, folders
 from spanloom.store.stored import StoredTrace
 
 
@@ -34,8 +33,10 @@ def write_file(trace: StoredTrace, path: Path) -> int:
     from spanloom.export import chrome, protobuf
 
     write = protobuf.write if path.name.lower().endswith(".pftrace") else chrome.write
-    with tempfile.TemporaryDirectory(prefix="spanloom-") as scratch, _new_file(path) as file:
-        write(layout := Layout(trace, Path(scratch)), file)
+    with scratch_folder() as scratch:
+        layout = Layout(trace, scratch)
+        with _new_file(path) as file:
+            write(layout, file)
     return layout.moved
 
 
@@ -49,11 +50,12 @@ def policy_of(
         raise SettingsError("slices go by step, and by the strategies 0 and 1")
     if max_mb is not None and not 0 < max_mb < 1 << 40:
         raise SettingsError(f"the size of a slice must be a positive number, not {max_mb}")
-    policy = read_config(config) if config else Policy(strategy=0)
-    if max_mb is not None or strategy is not None or (by and not config):
-        policy = policy._replace(
-            max_bytes=max(1, int(max_mb * MB)) if max_mb else None, strategy=strategy
-        )
+    is_told = max_mb is not None or strategy is not None or by
+    policy = read_config(config) if config else Policy(strategy=None if is_told else 0)
+    if max_mb is not None:
+        policy = policy._replace(max_bytes=max(1, int(max_mb * MB)))
+    if strategy is not None:
+        policy = policy._replace(strategy=strategy)
     return policy._replace(by_step=bool(by))
 
 
@@ -77,10 +79,9 @@ def write_slices(
 def _new_file(path: Path) -> Iterator[BinaryIO]:
     """It appears whole or not at all, and never in place of another."""
     with naming(path):
-        if os.path.lexists(path):
-            raise TraceError(f"{path}: already exists; choose another name, or remove it first")
+        folders.check_unused(path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{path.name}.partial")
+        draft = path.with_name(f".{os.urandom(8).hex()}.partial")
         try:
             with draft.open("wb") as file:
                 if path.suffix.lower() == ".gz":
@@ -90,6 +91,7 @@ def _new_file(path: Path) -> Iterator[BinaryIO]:
                         yield packed
                 else:
                     yield file
+            folders.check_unused(path)
             draft.rename(path)
         finally:
             draft.unlink(missing_ok=True)

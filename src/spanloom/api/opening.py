@@ -79,11 +79,10 @@ def _hosts_so_far(folder: Path, name: str, newest_events: int | None) -> Opened 
                 hosts.append(Host(host, opened.stored, clocks.fit(trace)))
             merge(hosts, target)
 
-    is_growing = ticket.state_of(folder) == "still_recording"
     try:
         entry = cache.Entry(os.urandom(16), fill)
     except TraceError:
         if (folder / manifest.FILE_NAME).exists():  # they were merged meanwhile
             return None
         raise
-    return Opened(StoredTrace(entry.path, name), entry, True, is_growing)
+    return Opened(StoredTrace(entry.path, name), entry, True, True)

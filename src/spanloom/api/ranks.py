@@ -32,6 +32,7 @@ class _Found(NamedTuple):
     version: object  # None for a recording that is not whole
     runs: frozenset[object]  # what it holds, in a form that its copies and conversions share
     fault: str = ""
+    is_export: bool = False
 
 
 def open_folder(folder: Path, name: str, cluster: "Cluster | None") -> Opened:
@@ -62,32 +63,31 @@ def _look_at(path: Path, shared: Path) -> _Found:
                     (each.name, conversion.version_of(str(each)))
                     for each in discovery.slices_with(path)
                 ]
-                runs = {(path.name, str(conversion.stamp_of(version)))}
+                exported = conversion.exported_from(path)
+                runs = exported or [manifest.file_identity(path.name, conversion.stamp_of(version))]
+                rank = discovery.rank_of(path, shared)
                 return _Found(
-                    path, discovery.rank_of(path, shared), (version, slices), frozenset(runs)
+                    path, rank, (version, slices), frozenset(runs), is_export=bool(exported)
                 )
             os.listdir(path)
             held = manifest.read(path)
     except TraceError as error:
         return _Found(path, None, str(error), frozenset(), str(error))
-    identities = (
-        (os.path.basename(str(source["name"])), str(source["file"]))
-        if "file" in source
-        else (source["placement"]["id"] if "placement" in source else held["id"])
-        for source in held["sources"]
-    )
     written = None if "recording" in held else held["id"]
-    return _Found(path, discovery.rank_of(path, shared), written, frozenset(identities))
+    return _Found(
+        path, discovery.rank_of(path, shared), written, frozenset(manifest.identities(held))
+    )
 
 
 def _each_once(found: list[_Found]) -> list[_Found]:
-    """Less what a `.loom` holds already. The one that holds the most is kept."""
-    held, repeats = set[object](), set[Path]()
-    for each in sorted(found, key=lambda each: (not each.path.is_dir(), -len(each.runs))):
-        if each.runs and each.runs <= held:
+    """Less what a `.loom` holds already, and exports of the rest. The fullest is kept."""
+    held, seen, repeats = set[object](), set[object](), set[Path]()
+    for each in sorted(found, key=lambda e: (e.is_export, not e.path.is_dir(), -len(e.runs))):
+        if each.runs and each.runs <= (seen if each.is_export else held):
             repeats.add(each.path)
         elif each.path.is_dir():
             held |= each.runs
+        seen |= each.runs
     return [each for each in found if each.path not in repeats]
 
 

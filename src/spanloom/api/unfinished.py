@@ -22,7 +22,7 @@ def snapshot_of(folder: Path, newest_events: int | None) -> tuple[cache.Entry | 
     With `newest_events`, a recording that goes on is cut to about that many.
     """
     state = ticket.state_of(folder) or settle(folder)
-    is_within_reach = state not in ("recording_cut_off", "not_fetched")
+    is_within_reach = state != "recording_cut_off"
 
     def fill(target: Path) -> None:
         try:

@@ -4,8 +4,6 @@ import io
 import itertools
 import os
 import tempfile
-import time
-from collections import deque
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,9 +17,8 @@ from spanloom.formats.stream import open_text
 from spanloom.model._columns import array_of
 from spanloom.model.notices import Notices
 from spanloom.model.schema import Batch
-from spanloom.probe import _writer, control, feed
+from spanloom.probe import _writer, feed
 
-_FILES_IN_FLIGHT = 8
 _CORRELATION_BITS = 40
 
 
@@ -36,7 +33,6 @@ class Importer:
         self._announced: set[int] = set()
         self.span_count = 0
         self._names = (f"{os.getpid()}.{number}" for number in itertools.count())
-        self._in_flight: deque[Path] = deque()
 
     def read(
         self,
@@ -95,19 +91,7 @@ class Importer:
 
     def _send(self, batch: Batch) -> None:
         self.span_count += batch.rows.num_rows if batch.table == "spans" else 0
-        page = self._attachment.control
-        self._in_flight.append(
-            path := self._profiling.spool / f"{self._profiling.item}-{next(self._names)}"
-        )
-        with pa.OSFile(str(path), "wb") as file:
-            batch.encode(file)
-        feed.send("files", [[batch.table, path.name]])
-        page.wake()
-        if len(self._in_flight) > _FILES_IN_FLIGHT:
-            oldest = self._in_flight.popleft()
-            while oldest.exists() and page.when_full != control.GIVE_UP and page.has_recorder():
-                self._profiling.keep_alive()
-                time.sleep(0.005)
+        self._profiling.add_rows(*batch, heeds_pauses=False)
 
 
 def _moved(

@@ -8,13 +8,18 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from spanloom.backends.counters import Counter, CounterStatus, is_selected
 from spanloom.backends.timeline import Guids, Timeline
 from spanloom.model import units
 from spanloom.model.errors import SettingsError
 from spanloom.probe import _writer, arguments, feed
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from spanloom.backends.bulk import Bulk
 
 Value = TypeVar("Value")
 
@@ -45,12 +50,13 @@ class Profiling:
         self._devices: dict[str, int] = {}
         self._counter_sets: set[str] = set()
         self._counters: dict[int, Counter] = {}
-        self._tracks: dict[tuple[str, str, str], int] = {}
+        self._tracks: dict[tuple[str, ...], int] = {}
         self._track_ids: set[int] = set()
         self._numbers = itertools.count()
         self._rows: dict[str, list[object]] = defaultdict(list)
         self._lock = threading.RLock()
         self._timeline = Timeline(self)
+        self._bulk: Bulk | None = None
 
     def option(self, name: str, read: Callable[[str], Value]) -> Value:
         """The user's value or the default. If `read` raises `ValueError`, nothing is run."""
@@ -143,11 +149,15 @@ class Profiling:
         """For events that come as entities and relationships."""
         return self._timeline
 
-    def track(self, process: str, thread: str, *, kind: str = "device") -> int:
-        """The id of the track with these names, which is made on first use."""
+    def track(
+        self, process: str, thread: str, *, kind: str = "device", pid: str = "", tid: str = ""
+    ) -> int:
+        """The id of the track with these names, which is made on first use. Ids default to them."""
         with self._lock:
-            if (key := (str(process), str(thread), kind)) not in self._tracks:
-                columns = {"process": key[0], "thread": key[1], "pid": key[0], "tid": key[1]}
+            if (
+                key := (str(process), str(thread), kind, str(pid or process), str(tid or thread))
+            ) not in self._tracks:
+                columns = {"process": key[0], "thread": key[1], "pid": key[3], "tid": key[4]}
                 self._tracks[key] = (
                     self._attachment.tracks.add(**columns, kind=kind, rank=None)
                     if self._attachment
@@ -193,15 +203,30 @@ class Profiling:
                 "marks", (self.checked(track), str(name), str(category), int(time_ns), _json(args))
             )
 
-    def notice(self, message: str) -> None:
+    def add_rows(self, table: str, rows: "pa.RecordBatch", *, heeds_pauses: bool = True) -> None:
+        """Any number of rows of a stored table, with tracks from `track`. It is far quicker."""
+        from spanloom.backends.bulk import Bulk
+        from spanloom.model.schema import Batch
+
+        if not self._attachment:
+            return
+        with self._lock:
+            page, stem = self._attachment.control, self.spool / self.item
+            self._bulk = self._bulk or Bulk(page, stem, self.keep_alive)
+            batch = self._bulk.unpaused(Batch(table, rows)) if heeds_pauses else Batch(table, rows)
+            if batch.rows.num_rows:
+                self._bulk.send(batch)
+
+    def notice(self, message: str, count: int = 1, kind: str = "item_incomplete") -> None:
         """Tell the user of something that could not be recorded."""
         if not self.is_recording:
             self.early_notices.append(message)
-        feed.notice("item_incomplete", f"{self.item}: {message}")
+        feed.notice(kind, f"{self.item}: {message}", count)
 
     def keep_alive(self) -> None:
-        """Start the backend's patience afresh, during long work."""
-        signal.alarm(math.ceil(self._patience_s))
+        """Start the backend's patience afresh, during long work. Only calls are timed."""
+        if threading.current_thread() is threading.main_thread():
+            signal.alarm(math.ceil(self._patience_s))
 
     def commit(self) -> None:
         """Hand over what has been reported. This follows each call of the backend anyway."""

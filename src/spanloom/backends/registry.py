@@ -15,6 +15,7 @@ _BUILT_IN = {
     "torch": "torch:Torch",
     "opencl": "opencl:OpenCL",
     "nvml": "nvml:Nvml",
+    "armnn": "armnn:ArmNN",
     "ascend": "ascend:Ascend",
 }
 

@@ -1,12 +1,13 @@
 """The commands `convert` and `slice`."""
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import spanloom
-from spanloom.cli.opening import opened
+from spanloom.cli.opening import interrupt_on_termination, opened
 from spanloom.cli.options import converted, trace_argument
 from spanloom.model import units
 from spanloom.model.labels import EXPORT_ENDINGS, stem_of
@@ -33,15 +34,13 @@ def check_recorded_export(export: str | None, config: str | None) -> None:
 def check_export(output: str, config: str | None, option: str, *more: str) -> None:
     """Before any long work."""
     from spanloom.export.policy import read_config
+    from spanloom.store.folders import check_unused
 
     if not output.rstrip("/").lower().endswith(endings := (*more, *EXPORT_ENDINGS)):
         raise click.BadParameter(f"the name must end in {', '.join(endings)}", param_hint=option)
-    if config and ".json" not in output.lower()[-8:]:
-        raise click.BadParameter("only JSON is sliced", param_hint="--config")
-    if os.path.lexists(output):
-        raise spanloom.TraceError(
-            f"{output}: already exists; choose another name, or remove it first"
-        )
+    if config and not output.lower().endswith(".json"):
+        raise click.BadParameter("only plain JSON is sliced", param_hint="--config")
+    check_unused(Path(output))
     if config:
         read_config(config)
 
@@ -93,6 +92,7 @@ def convert(
     from spanloom.cli.progress import show_progress
     from spanloom.cli.text import tell, tell_notices
 
+    interrupt_on_termination()
     check_export(output, config, "--output", ".loom")
     is_whole = from_ns is None and to_ns is None and not tracks and not names
     if is_whole and not output.lower().endswith(EXPORT_ENDINGS):
@@ -134,6 +134,7 @@ def slice_trace(trace: str, output: str, **options: Any) -> None:
     from spanloom.cli.text import tell_notices
     from spanloom.export.policy import read_config
 
+    interrupt_on_termination()
     if options["config"]:
         read_config(options["config"])
     with opened(trace) as each:
@@ -150,10 +151,12 @@ def _slice(trace: "Trace", folder: str, **options: Any) -> bool:
         tell(policy.remark)
     if not (index := trace.slice(folder, **options)):
         if policy and policy.is_on:
-            tell(f"{trace.name}: is under {policy.least_bytes // MB} MB, so it is not sliced")
+            least = f"{policy.least_bytes // MB} MB"
+            tell(f"{trace.name}: what is to be written is under {least}, so it is not sliced")
         return False
     count, largest = len(index["slices"]), max(each["bytes"] for each in index["slices"])
     parted = f"flows with their ends in two slices: {index['parted_flows']:,}"
-    slices = f"{count:,} slice{'s' * (count != 1)} of up to {largest / MB:,.1f} MB"
+    size = f"{largest / MB:,.{1 if largest > MB else 3}f} MB"
+    slices = f"{count:,} slice{'s' * (count != 1)} of up to {size}"
     tell(f"wrote {slices} in {folder}; {parted}")
     return True

@@ -63,11 +63,10 @@ def record_on(
 ) -> NoReturn:
     from spanloom.cli.text import tell
 
-    trace = settings.trace_path()
     if detach and export:
         raise click.UsageError("with --detach, give --export to `fetch`")
     with _client(hosts, patience) as client:
-        jobs = client.start(settings, trace, upload)
+        trace, jobs = client.start(settings, upload)
         if not detach:
             _fetch(client, trace, export, config)
     click.echo("\n".join(jobs))
@@ -150,12 +149,12 @@ def client(
             status = connected.run(_words(hostcmd))
             sys.exit(1 if status is None else status)
         for link in connected.links:
+            said = link.call("GET", "status")  # a host that was never there is not waited for
             if sync:
-                transfer.sync(link, Path(sync[0]), sync[1], tell)
+                transfer.sync(link, Path(sync[0]), sync[1])
             elif get:
-                tell(f"wrote {transfer.get(link, *get, tell)}")
+                tell(f"wrote {transfer.get(link, *get)}")
             else:
-                said = link.call("GET", "status")
                 found = (
                     f"spanloom {said['version']} on {said['name']}, workspace {said['workspace']}"
                 )
@@ -234,4 +233,8 @@ def stop(target: str, host: str | None, discard: bool) -> None:
 
     held = None if host else ticket.read(Path(target))
     with _client(held.hosts if held else [host or ""]) as client:
+        if host:
+            client.links[0].call("GET", f"jobs/{target or '-'}")
         client.stop(held.jobs if held else [target], discard=discard)
+        if held and discard and ticket.state_of(Path(target)) == "not_fetched":
+            client.fetch(Path(target), is_discarded=True)

@@ -1,7 +1,6 @@
 """The command `view`."""
 
 import gc
-import signal
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from spanloom.cli.opening import interrupt_on_termination
 from spanloom.cli.options import Command, trace_argument
 
 if TYPE_CHECKING:
@@ -52,9 +52,7 @@ def serve(snapshot: Callable[[], "Snapshot"], port: int, no_browser: bool, link:
                 tunnel = f"ssh -L {viewer.port}:127.0.0.1:{viewer.port} THIS_HOST"
                 tell(f"no screen here; from another machine, run `{tunnel}` and open that address")
 
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
+    interrupt_on_termination()
     show_progress()
     query_follows.set(False)  # the first picture needs none
     with Viewer(port, link=link) as viewer:

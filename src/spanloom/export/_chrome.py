@@ -176,7 +176,7 @@ def encode(
             place: uint16_t = sibling[row] if sibling else 0
             out = put_number(put(out, '","pid":'), ids[2 * track], 0)
             out = put_number(put(out, ',"tid":'), ids[2 * track + 1] + (place & 0x7FFF), 0)
-            out = put_number(put(out, ',"ts":'), times.at(row) + time_shift, 3)
+            out = put_number(put(out, ',"ts":'), max(times.at(row) + time_shift, 0), 3)
             if is_sample:
                 memcpy(cython.address(value), cython.address(number), 8)
                 out = put(out, ',"args":{"')

@@ -77,6 +77,7 @@ class Encoder:
     counters: Labels
     open_ends: list  # for each sibling of the track that is being written
     first_tid: int64_t
+    header_field: cython.int
 
     def __init__(
         self, numbers: pa.Array, base_ns: int64_t, header: bytes, header_field: cython.int
@@ -85,7 +86,7 @@ class Encoder:
         self.out, self.packet, self.event = Memory(), Memory(), Memory()
         self.interned, self.inner, self.open_ends = Memory(), Memory(), []
         self.names, self.categories = Labels(MOST_INTERNED), Labels(MOST_INTERNED)
-        self.counters = Labels()
+        self.counters, self.header_field = Labels(), header_field
         number(self.packet, 10, 1)
         number(self.packet, 13, 1)
         words(self.packet, header_field, header)
@@ -189,7 +190,9 @@ class Encoder:
             number(self.inner, 6, hash_of(ids.at(row), 0))
             number(self.inner, 12, not sibling[row] >> 15)
             close(self.event, 6, self.inner)
-            self.send(11, times.at(row))
+            # To Perfetto, a start or a step in no span is an error, so only we are shown those.
+            is_hidden: cython.bint = sibling[row] >> 15 and roles.at(row) != 2
+            self.send(self.header_field + 1 if is_hidden else 11, times.at(row))
 
     @cython.cfunc
     def tid_of(self, track: int64_t) -> int64_t:

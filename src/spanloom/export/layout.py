@@ -6,8 +6,10 @@ afresh. Each track has a thread for each sibling, then one for samples that a sl
 """
 
 import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryDirectory, TemporaryFile, gettempdir
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -15,6 +17,8 @@ import pyarrow as pa
 from spanloom.export._siblings import Siblings, mark_as_flow_ends
 from spanloom.model import progress
 from spanloom.model._columns import array_of
+from spanloom.model.errors import naming
+from spanloom.store import manifest
 from spanloom.store._order import bounds_of, events_of
 from spanloom.store.extent import LOST_TIME_NS, extent_of, widest
 from spanloom.store.order import Order
@@ -47,6 +51,9 @@ class Layout:
         dealt = Siblings(*self.siblings.values())
         self.start_ns, self.end_ns = self._deal(dealt, scratch)
         self.base_ns = 0 if 0 <= self.start_ns < LOST_TIME_NS else self.start_ns // 10**6 * 10**6
+        # Events whose time was lost are at 0. In JSON they stay there, a little before the rest.
+        self.has_lost_times = self._has_zeros and self.base_ns > 0
+        self.base_ns -= 10**6 * self.has_lost_times
         self.moved = dealt.moved
         self._number(trace.rows("tracks"), dealt.counts)
 
@@ -60,6 +67,8 @@ class Layout:
             "version": 1,
             "base_ns": self.base_ns,
             "has_correlations": self.has_correlations,
+            "has_lost_times": self.has_lost_times,
+            "of": manifest.identities(self.trace.manifest),
             "tracks": self.tracks,
             "notices": self.trace.rows("notices"),
             "job": self.trace.manifest.get("job"),
@@ -94,6 +103,7 @@ class Layout:
             for amount in order.feed(dealt):
                 advance(amount)
                 self.page_out()
+        self._has_zeros = any(zero_end is not None for _, _, zero_end in bounds)
         return extent_of(*widest(bounds), None) or (0, 0)
 
     def _number(self, tracks: list[dict[str, Any]], counts: dict[int, int]) -> None:
@@ -123,6 +133,12 @@ class Layout:
             by_track[2 * track["track_id"] : 2 * track["track_id"] + 2] = pids[key], tid
             tid += count + 1
         self.numbers = array_of(by_track, pa.int64())  # each track's pid, then its first tid
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with naming(f"{gettempdir()} (TMPDIR)"), TemporaryDirectory(prefix="spanloom-") as folder:
+        yield Path(folder)
 
 
 def _zeros(size: int, folder: Path) -> mmap.mmap:

@@ -21,6 +21,7 @@ def write(layout: Layout, file: BinaryIO) -> None:
     header = layout.header() | {
         "base_ns": base_ns,
         "has_correlations": False,
+        "has_lost_times": False,
         "metadata": trace.metadata,
     }
     encoder = Encoder(layout.numbers, base_ns, json.dumps(header).encode(), PERFETTO_HEADER_FIELD)

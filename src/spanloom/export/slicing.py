@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,7 @@ from spanloom.export import chrome
 from spanloom.export._chrome import encode
 from spanloom.export._cuts import Planner, deal, times_of, weigh
 from spanloom.export.chrome import Encoded
-from spanloom.export.layout import TIME_COLUMNS, Layout
+from spanloom.export.layout import TIME_COLUMNS, Layout, scratch_folder
 from spanloom.export.policy import MB, Policy
 from spanloom.model import engine
 from spanloom.model._columns import array_of
@@ -44,8 +43,8 @@ def write_slices(
             raise TraceError(
                 f"{folder / found}: already exists; choose another folder, or remove the slices"
             )
-    with tempfile.TemporaryDirectory(prefix="spanloom-") as scratch:
-        slicer = _Slicer(Layout(trace, Path(scratch)), Path(scratch))
+    with scratch_folder() as scratch:
+        slicer = _Slicer(Layout(trace, scratch), scratch)
         if not slicer.plan(policy, steps):
             return None
         index: dict[str, Any] = {}
@@ -185,9 +184,11 @@ class _Slicer:
     def _carried(self, times: list[int]) -> Iterator[bytes]:
         """For each slice, the value of every counter at its start."""
         lasts = self._ask(f"""
-            SELECT slice, track_id, name, unit, arg_max(value, time_ns)
-            FROM (SELECT *, {_slice_of(times, 0, len(times))} AS slice
-                  FROM {self._trace.stored("samples")})
+            SELECT slice, track_id, name, unit,
+                   arg_max(value, time_ns::HUGEINT * {1 << 40} + number)
+            FROM (SELECT *, {_slice_of(times, 0, len(times))} AS slice,
+                         row_number() OVER () AS number
+                  FROM {self._trace.in_order("samples")})
             GROUP BY ALL ORDER BY ALL DESC""")
         spare = [0] * len(self._layout.numbers)
         for track in self._layout.tracks:

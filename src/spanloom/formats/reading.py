@@ -1,5 +1,6 @@
 """Any foreign trace as batches, told by its content."""
 
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,14 +10,25 @@ from spanloom.formats import restoring
 from spanloom.formats.chrome.counters import name_and_unit
 from spanloom.formats.chrome.reader import ChromeReader
 from spanloom.formats.stream import Stream, as_utf8
+from spanloom.model.errors import TraceError
 from spanloom.model.notices import Notices
 from spanloom.model.schema import Batch
 
 if TYPE_CHECKING:
     from spanloom.formats.perfetto.reader import PerfettoReader
 
+_HEAD_BYTES = 1 << 16
 # A packet's tag and length, then within its first fields a byte that no text has.
 _PROTOBUF = re.compile(rb"\n(?!\0)[\s\S]{0,200}?[\x01-\x08\x10-\x1a]")
+
+
+def header_of(stream: Stream) -> restoring.Header | None:
+    """That of one of our exports, of either kind."""
+    if not _PROTOBUF.match(stream.peek(256)):
+        return restoring.header_of(stream)
+    from spanloom.formats.perfetto.reader import first_header
+
+    return first_header(stream)
 
 
 class Reading:
@@ -29,8 +41,37 @@ class Reading:
         self.job: Any = None
         self._streams, self._name, self._notices, self._scratch = streams, name, notices, scratch
 
-    def batches(self, count: int) -> Iterator[Batch]:
+    def _of_vendor(self, stream: Stream) -> tuple[str, Iterator[Batch]] | None:
+        """A reader is loaded only if the file's first bytes hint at it."""
+        head, notices = stream.peek(_HEAD_BYTES), self._notices
+        if head.startswith(bytes(4)):
+            from spanloom.formats.armnn.capture import read_capture
+            from spanloom.formats.armnn.conversation import byte_order
+
+            if order := byte_order(head):
+                return "armnn", read_capture(stream, order, notices, self.metadata)
+        text = head.decode(json.detect_encoding(head), "replace")
+        if '"ArmNN"' in text:
+            from spanloom.formats.armnn.profiler import OPENING, read_profile
+
+            if OPENING.search(text):
+                return "armnn", read_profile(as_utf8(stream), self._name, notices)
+        return None
+
+    def _of_set(self, stream: Stream, first: restoring.Header | None) -> Stream:
+        if (restoring.header_of(stream) or {}).get("set") != (first or {}).get("set"):
+            raise TraceError(
+                f"{self._name}: the slices beside it are of different sets; move one set away"
+            )
+        return stream
+
+    def batches(self, count: int | None) -> Iterator[Batch]:
+        """`count` is that of the slices, if a set of them is being read."""
         first = next(self._streams)
+        if found := self._of_vendor(first):
+            self.format, batches = found
+            yield from batches
+            return
         reader: ChromeReader | PerfettoReader
         if _PROTOBUF.match(first.peek(256)):
             from spanloom.formats.perfetto import reader as perfetto
@@ -41,7 +82,7 @@ class Reading:
         else:
             header = restoring.header_of(first := as_utf8(first))
             series = restoring.exact_series if header else name_and_unit
-            more = map(as_utf8, self._streams)
+            more = (self._of_set(as_utf8(stream), header) for stream in self._streams)
             reader = ChromeReader(
                 first, self._name, self._notices, self._scratch, more=more, series=series
             )
@@ -55,12 +96,12 @@ class Reading:
             reader.tids,
             self._notices,
             self._name,
-            keeps_carried=count == 1,
+            keeps_carried=count in (None, 1),
         )
         self.metadata = restoring.restored_metadata(header, reader.metadata)
         self.format = "spanloom" if header.get("has_correlations") else self.format
         place, job = header.get("slice"), header.get("job")
-        if isinstance(place, list) and count > 1 and isinstance(place[-1], int):
+        if isinstance(place, list) and place and count and isinstance(place[-1], int):
             self._notices.add("missing_slice", max(0, place[-1] - count))
-        if isinstance(job, dict) and (count > 1 or not place):
+        if isinstance(job, dict) and ((count or 1) > 1 or not place):
             self.job = job

@@ -96,7 +96,10 @@ def restored(
             "on no track of the export",
         )
         columns = rows.columns
-        columns[0], columns[3] = lookup.take(columns[0]), pc.add(columns[3], base)
+        times = columns[3]
+        columns[0], columns[3] = lookup.take(columns[0]), pc.add(times, base)
+        if header.get("has_lost_times"):
+            columns[3] = pc.if_else(times.cast(pa.bool_()), columns[3], times)
         if "metadata" not in header:  # protobuf holds all else as it is
             _restore_json(table, columns, bool(header.get("has_correlations")))
         if columns[0].null_count:

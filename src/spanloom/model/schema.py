@@ -64,7 +64,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         optional="track_id start_ns end_ns",
     ),
 }
-PERFETTO_HEADER_FIELD = 54_321  # of a packet: ours, which Perfetto passes over
+PERFETTO_HEADER_FIELD = 54_321  # of a packet; it and the next are ours, and Perfetto skips them
 EVENT_TABLES = ("spans", "marks", "samples", "flow_ends")
 
 

@@ -82,7 +82,9 @@ def _variables(written: object) -> dict[str, str]:
 
 
 def _hertz(written: object) -> int:
-    return max(1, round(1 / max(units.seconds(f"{written}ms"), 0.001)))
+    if not re.fullmatch(r"\s*\d{1,9}(\.\d+)?\s*", str(written)):
+        raise ValueError(f"expected a number of milliseconds, not {written!r}")
+    return max(1, round(1000 / max(float(str(written)), 1)))
 
 
 _DEVICES, _EVENTS = _numbers(r"\d{1,4}", "0,1"), _numbers(r"0x[\da-f]{1,8}", "0x8,0x11")

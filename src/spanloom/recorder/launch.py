@@ -93,13 +93,13 @@ def record_command(
     settings: Settings, report: Callable[[Path, "Outcome"], None], warn: Callable[[str, str], None]
 ) -> Result:
     """`warn` gets the notices that are known at the start, and `report` the finished trace."""
-    path, settings = settings.trace_path(), settings.on_this_machine()
+    settings = settings.on_this_machine()
     command = settings.command
     if settings.directory:
         with naming(settings.directory):
             os.stat(os.path.join(os.path.expanduser(settings.directory), "."))
     with Relay(settings.toggle_signal) as relay:
-        launch = Launch(os.getpid(), is_running=False)
+        path, launch = settings.trace_path(), Launch(os.getpid(), is_running=False)
         launch.environment |= settings.environment
         with opening(path, command, settings, launch) as opened:
             relay.wake_through(opened.rings.bell)

@@ -16,6 +16,7 @@ from spanloom.model import units
 from spanloom.model.errors import SettingsError, naming
 from spanloom.probe.attachment import LEAST_RING_BYTES
 from spanloom.recorder import ascend_job
+from spanloom.store import folders
 
 _MOST_RING_BYTES = 16 << 30
 _MOST_JOB_BYTES = 1 << 20
@@ -55,13 +56,16 @@ class Settings:
         return self.keep or ((self.buffer_size, 0) if self.when_full == "overwrite" else None)
 
     def trace_path(self) -> Path:
+        """A name that we choose is reserved, so create the trace next."""
         if self.output:
             return Path(self.output)
-        folder = Path(self.profile.get("result_dir", "")).expanduser()
+        folder = Path(os.path.expanduser(self.profile.get("result_dir", "")))
         script = next((word for word in self.command[:3] if word.endswith(".py")), self.command[0])
         stem = f"{Path(script).stem[:64]}-{time.strftime('%Y%m%d-%H%M%S')}"
         names = (f"{stem}-{n}.loom" if n > 1 else f"{stem}.loom" for n in itertools.count(1))
-        return next(folder / name for name in names if not os.path.lexists(folder / name))
+        with naming(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            return next(folder / name for name in names if folders.reserve(folder / name))
 
     def on_this_machine(self) -> "Settings":
         """With an Ascend job's items as what can be recorded here."""

@@ -2,35 +2,32 @@
 
 import json
 import os
+import select
+import signal
 import time
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from spanloom.remote import clocks, transfer
-from spanloom.remote.link import Link, LinkError, RefusedError, read_whole
+from spanloom.remote import clocks
+from spanloom.remote.link import Link, RefusedError, read_whole
 from spanloom.remote.protocol import OUTPUTS, PORTION_BYTES, STREAMS
 from spanloom.store.spool import Cursor
 
 if TYPE_CHECKING:
     from spanloom.remote.mirror import Mirror
 
-Result = TypeVar("Result")
-
 SHOWN = "shown.json"  # how far the program's output has been printed
-_QUIET_S = 2  # a shorter break is not worth a word
 
 
 class Follower:
-    def __init__(
-        self, link: Link, job: str, tell: transfer.Tell, patience_s: float, prefix: str = ""
-    ) -> None:
-        self.link, self.path = link, f"jobs/{job}"
+    def __init__(self, link: Link, job: str, prefix: str = "") -> None:
+        self.link, self.path = link, f"jobs/{job or '-'}"
         self.orders: deque[str] = deque()
-        self._tell, self._patience_s, self._prefix = tell, patience_s, prefix.encode()
+        self.is_following = self._is_ordered = self._is_recorded = False
+        self._prefix = prefix.encode()
         self._cursors = dict.fromkeys(STREAMS, Cursor(0, 0))
         self._unended = dict.fromkeys(OUTPUTS, b"")
 
@@ -43,9 +40,10 @@ class Follower:
                 shown = json.loads((folder / SHOWN).read_bytes())
                 self._cursors |= {name: Cursor(*place) for name, place in shown.items()}
         due_s, ending = 0.0, None
+        self.is_following, self._is_recorded = True, bool(mirror)
         while True:
             if folder and self._prefix and (ending or time.monotonic() > due_s):
-                self.persist(partial(clocks.measure, self.link, folder))
+                self.link.persist(partial(clocks.measure, self.link, folder))
                 due_s = time.monotonic() + clocks.INTERVAL_S
             if ending:
                 break
@@ -53,48 +51,33 @@ class Follower:
             if mirror:
                 self._cursors["journal"], kept["journal"] = mirror.cursor, mirror.kept_segment()
             asked = {"owner": owner, "from": self._cursors, "kept": kept}
-            ending, portions = self.persist(partial(self._exchange, asked))
+            ending, portions = self.link.persist(partial(self._exchange, asked))
             if mirror and portions["journal"][1]:
                 mirror.take(*portions["journal"])
             self._show(portions, folder)
+        self.is_following = False
         for name, rest in self._unended.items():
             self._print(name, b"\n" if rest else b"")
         status: int | None = ending["exit_status"]
         return status
 
-    def persist(self, attempt: Callable[[], Result]) -> Result:
-        """An order that waits, such as Ctrl-C, cuts the patience short."""
-        broken_s, is_told = None, False
-        while True:
-            try:
-                result = attempt()
-            except (LinkError, RefusedError) as error:
-                if isinstance(error, RefusedError) and error.status not in (408, 429):
-                    raise
-                broken_s = broken_s or time.monotonic()
-                waited_s = time.monotonic() - broken_s
-                if waited_s > (
-                    min(_QUIET_S, self._patience_s) if self.orders else self._patience_s
-                ):
-                    raise
-                if waited_s > _QUIET_S and not is_told:
-                    self._tell(f"{error}; trying again")
-                    is_told = True
-                time.sleep(min(2, 0.01 + waited_s / 2))
-            else:
-                return result
-
-    def remove(self) -> None:
+    def ask(self, method: str, tail: str = "", **query: object) -> Any:
+        """None if the job is gone, as it is once it has been fetched."""
         try:
-            self.persist(partial(self.link.call, "DELETE", self.path))
+            return self.link.persist(partial(self.link.call, method, self.path + tail, **query))
         except RefusedError as error:
             if error.status != 404:
                 raise
+            return None
 
-    def _exchange(self, asked: dict[str, Any]) -> tuple[Any, dict[str, tuple[Cursor, bytes]]]:
+    def send_orders(self) -> None:
         while self.orders:
             self.link.call("POST", f"{self.path}/orders", word=self.orders[0])
             self.orders.popleft()
+            self._is_ordered = True
+
+    def _exchange(self, asked: dict[str, Any]) -> tuple[Any, dict[str, tuple[Cursor, bytes]]]:
+        self.send_orders()
         with self.link.request(
             "POST", f"{self.path}/streams", {}, json.dumps(asked).encode()
         ) as answer:
@@ -121,7 +104,15 @@ class Follower:
             is_open = lines and not lines[-1].endswith((b"\n", b"\r")) and len(lines[-1]) < 1 << 16
             self._unended[name] = lines.pop() if is_open else b""
             data = b"".join(self._prefix + line for line in lines)
-        rest = memoryview(data)
-        with suppress(OSError):  # having nowhere to show it must not cost the trace
-            while rest:
-                rest = rest[os.write(1 + OUTPUTS.index(name), rest) :]
+        rest, output = memoryview(data), 1 + OUTPUTS.index(name)
+        try:
+            while rest:  # a reader that has stopped must not hold up Ctrl-C
+                if select.select([], [output], [], 0.2)[1]:
+                    rest = rest[os.write(output, rest[: select.PIPE_BUF]) :]
+                elif self._is_ordered:
+                    return
+                else:
+                    self.link.persist(self.send_orders)
+        except OSError:  # having nowhere to show it must not cost the trace
+            if not self._is_recorded:
+                self.orders.append(str(int(signal.SIGPIPE)))

@@ -9,17 +9,22 @@ import socket
 import ssl
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
-from urllib.parse import urlencode
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
 
 from spanloom.model.errors import RemoteError, naming
 from spanloom.remote import credentials
 from spanloom.remote.address import PORT, Address
 from spanloom.remote.protocol import GREETING, MESSAGE_BYTES, PREFIX, STALL_S
 
+Result = TypeVar("Result")
+Tell = Callable[[str], None]
+
 _CONNECT_S = 10
+_QUIET_S = 2  # a shorter break is not worth a word
 _MOST_CHATTER_BYTES = 1 << 16
 
 
@@ -34,8 +39,10 @@ class RefusedError(RemoteError):
 
 
 class Link:
-    def __init__(self, where: Address) -> None:
-        self.where = where
+    def __init__(self, where: Address, tell: Tell = print, patience_s: float = 0) -> None:
+        self.where, self.tell, self._patience_s = where, tell, patience_s
+        self.is_broken = False
+        self.has_company: Callable[[], bool] = bool  # while other hosts are followed, it tries on
         self._connection: http.client.HTTPConnection | None = None
         self._headers: dict[str, str] = {}
         self._cleanups = ExitStack()
@@ -43,6 +50,27 @@ class Link:
     def close(self) -> None:
         self._connection = None
         self._cleanups.close()
+
+    def persist(self, attempt: Callable[[], Result]) -> Result:
+        """Try again on new connections, until the patience is spent."""
+        broken_s, is_told = None, False
+        while True:
+            try:
+                result = attempt()
+            except (LinkError, RefusedError) as error:
+                if isinstance(error, RefusedError) and error.status not in (408, 429):
+                    raise
+                self.is_broken, broken_s = True, broken_s or time.monotonic()
+                waited_s = time.monotonic() - broken_s
+                if waited_s >= self._patience_s and not self.has_company():
+                    raise
+                if waited_s > _QUIET_S and not is_told:
+                    self.tell(f"{error}; trying again")
+                    is_told = True
+                time.sleep(min(2, 0.01 + waited_s / 2))
+            else:
+                self.is_broken = False
+                return result
 
     def call(self, method: str, path: str, message: object = None, /, **query: object) -> Any:
         """JSON out, and JSON back."""
@@ -62,6 +90,7 @@ class Link:
         """The caller reads all of the response."""
         with self._guarded() as connection:
             headers = self._headers | ({} if size is None else {"Content-Length": str(size)})
+            path = quote(path, errors="replace")
             target = f"{PREFIX}{path}?{urlencode(query, errors='surrogateescape')}"
             connection.request(method, target, body, headers)
             yield self._response(connection)
@@ -98,6 +127,12 @@ class Link:
         except (OSError, ValueError, http.client.HTTPException) as error:
             self.close()
             cause = getattr(error, "strerror", None) or str(error) or "the connection was cut"
+            if isinstance(error, TimeoutError | ssl.SSLEOFError):
+                cause = (
+                    "it does not answer"
+                    if isinstance(error, TimeoutError)
+                    else "the connection was cut"
+                )
             if isinstance(error, ConnectionRefusedError):
                 cause += "; is `spanloom daemon` running there, with --listen?"
             raise LinkError(f"{self.where.text}: {cause}") from error

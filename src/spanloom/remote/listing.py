@@ -36,7 +36,8 @@ def entries_of(root: Path, is_wanted: Callable[[Path], bool] = bool) -> list[Ent
 def within(root: Path, name: str | Path) -> Path:
     """The real path of `name`, which must not lead out of `root`, itself a real path."""
     real = Path(os.path.realpath(root / name))
-    if ".." in Path(name).parts or not real.is_relative_to(root):
+    is_resolved = os.path.realpath(real) == str(real)  # a loop of links stops the first pass
+    if ".." in Path(name).parts or not (is_resolved and real.is_relative_to(root)):
         raise PermissionError(f"{name}: leads out of {root}")
     return real
 

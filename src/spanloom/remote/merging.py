@@ -74,7 +74,12 @@ def merge(hosts: Sequence[Host], target: Path) -> None:
     errors_ns = sorted(host.fit.error_ns for host in hosts if host.fit)
     bound = units.duration(sum(errors_ns[-2:]))
     notices.add("clocks_measured", len(errors_ns), f"any two agree to within {bound}")
-    merger.write(notices, _joined(jobs) if jobs else None)
+    merger.write(
+        notices,
+        _joined(jobs, [host.trace.manifest["job"]["exit_status"] for host in hosts])
+        if jobs
+        else None,
+    )
 
 
 def _batches(trace: StoredTrace, table: str) -> Any:
@@ -91,8 +96,7 @@ def _described(host: Host) -> dict[str, object]:
     return said | {"error_ns": fit.error_ns, "drift_ppm": fit.drift_ppm, "knots": fit.knots}
 
 
-def _joined(jobs: list[manifest.Job]) -> manifest.Job:
-    statuses = [job["exit_status"] for job in jobs]
+def _joined(jobs: list[manifest.Job], statuses: list[int | None]) -> manifest.Job:
     return manifest.Job(
         command=jobs[0]["command"],
         exit_status=next(filter(None, statuses), None if None in statuses else 0),

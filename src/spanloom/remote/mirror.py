@@ -60,7 +60,7 @@ class Mirror:
     def finish(self, exit_status: int | None) -> None:
         state = self._recording.state
         changes: journal.State = {}
-        if "end_ns" not in state["job"]:
+        if "end_ns" not in state["job"] and not self.is_empty:
             changes["notices"] = dict([tallied(state, "recording_cut_off", "", 1)])
         if "exit_status" not in state["job"]:  # it outlasted its recording
             changes["job"] = {"exit_status": exit_status}

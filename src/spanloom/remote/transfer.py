@@ -5,29 +5,32 @@ import json
 import os
 import socket
 import stat
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from spanloom.model import progress
 from spanloom.model.errors import RemoteError, naming
 from spanloom.remote import listing
-from spanloom.remote.link import Link
+from spanloom.remote.link import Link, Tell
 from spanloom.remote.protocol import PIECE_BYTES, Entry
+from spanloom.store import folders
 
-Tell = Callable[[str], None]
 
-
-def mirror(link: Link, local: Path, tell: Tell) -> str:
+def mirror(link: Link, local: Path) -> str:
     """Bring this folder's copy on the host up to date, and say where that is."""
     root = Path(os.path.realpath(local))
     key = hashlib.sha256(os.fsencode(f"{socket.gethostname()}:{root}")).hexdigest()[:8]
     with naming(local):
-        entries = _sendable(root, listing.entries_of(root, _is_source), tell)
-    _send(link, root, entries, folder := f"uploads/{root.name}-{key}", tell, is_mirror=True)
+        entries = _sendable(root, listing.entries_of(root, _is_source), link.tell)
+    link.persist(
+        partial(_send, link, root, entries, folder := f"uploads/{root.name}-{key}", is_mirror=True)
+    )
     return folder
 
 
-def sync(link: Link, local: Path, folder: str, tell: Tell) -> None:
+def sync(link: Link, local: Path, folder: str) -> None:
     """Copy a file or a folder into `folder`."""
     root, name = Path(os.path.realpath(local)), Path(os.path.abspath(local)).name
     with naming(local):
@@ -35,21 +38,33 @@ def sync(link: Link, local: Path, folder: str, tell: Tell) -> None:
             entries, folder = listing.entries_of(root), os.path.join(folder, name)
         else:
             entries = [listing.entry_of(root, name)]
-    _send(link, root, _sendable(root, entries, tell), folder, tell, is_mirror=False)
+    link.persist(
+        partial(_send, link, root, _sendable(root, entries, link.tell), folder, is_mirror=False)
+    )
 
 
-def get(link: Link, local: str, remote: str, tell: Tell) -> Path:
+def get(link: Link, local: str, remote: str) -> Path:
     """Copy a file or a folder to a new `local`, or into it if it is a folder."""
     is_folder = local.endswith("/") or os.path.isdir(local)
-    target = Path(local, Path(remote).name) if is_folder else Path(local)
-    if os.path.lexists(target):
-        raise RemoteError(f"{target}: already exists; choose another name, or remove it first")
-    download(link, remote, target, tell)
+    target = (
+        Path(local, Path(remote.removeprefix("~")).name.replace("..", "") or "workspace")
+        if is_folder
+        else Path(local)
+    )
+    folders.check_unused(target)
+    if stat.S_ISDIR(link.call("GET", "listing", path=remote)[0]["mode"]):
+        with naming(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".spanloom-", dir=target.parent) as draft:
+                download(link, remote, Path(draft, "all"))
+                Path(draft, "all").rename(target)
+    else:
+        download(link, remote, target)
     return target
 
 
-def download(link: Link, remote: str, target: Path, tell: Tell) -> None:
-    entries: list[Entry] = link.call("GET", "listing", path=remote)
+def download(link: Link, remote: str, target: Path) -> None:
+    entries: list[Entry] = link.persist(partial(link.call, "GET", "listing", path=remote))
     root = Path(os.path.realpath(target))
     with progress.task("Downloading", sum(entry["size"] for entry in entries)) as advance:
         for entry in entries:
@@ -58,9 +73,12 @@ def download(link: Link, remote: str, target: Path, tell: Tell) -> None:
                 if stat.S_ISDIR(entry["mode"]):
                     path.mkdir(parents=True, exist_ok=True)
                 elif stat.S_ISREG(entry["mode"]):
-                    _receive(link, str(Path(remote, entry["name"])), path, entry, advance)
+                    name = str(Path(remote, entry["name"]))
+                    link.persist(partial(_receive, link, name, path, entry, advance))
                 else:
-                    tell(f"{remote}/{entry['name']}: is left out, since it is not a plain file")
+                    link.tell(
+                        f"{remote}/{entry['name']}: is left out, since it is not a plain file"
+                    )
 
 
 def _receive(link: Link, remote: str, path: Path, entry: Entry, advance: progress.Advance) -> None:
@@ -96,9 +114,7 @@ def _sendable(root: Path, entries: list[Entry], tell: Tell) -> list[Entry]:
     return kept
 
 
-def _send(
-    link: Link, root: Path, entries: list[Entry], folder: str, tell: Tell, *, is_mirror: bool
-) -> None:
+def _send(link: Link, root: Path, entries: list[Entry], folder: str, *, is_mirror: bool) -> None:
     numbers = link.call("POST", "listing", entries, path=folder, mirror=int(is_mirror))
     wanted = [entries[number] for number in numbers]
     total, head = sum(entry["size"] for entry in wanted), json.dumps(wanted).encode()
@@ -123,4 +139,4 @@ def _send(
         ):
             response.read()
     files = f"{len(wanted):,} changed file{'s' * (len(wanted) != 1)}"
-    tell(f"{link.where.text}: uploaded {files} ({total / 1e6:,.1f} MB) to {folder}")
+    link.tell(f"{link.where.text}: uploaded {files} ({total / 1e6:,.1f} MB) to {folder}")

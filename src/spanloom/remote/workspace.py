@@ -42,6 +42,8 @@ class Workspace:
 
         A mirror loses what an earlier upload brought and this one lacks. What jobs wrote stays.
         """
+        if self.path_of(folder).is_relative_to(self.root / OURS):
+            raise PermissionError(f"{folder}: cannot be written")
         for entry in entries:
             self.place_of(folder, entry)
         self.path_of(folder).mkdir(parents=True, exist_ok=True)
@@ -52,6 +54,10 @@ class Workspace:
             place = self.place_of(folder, entry)
             if stat.S_ISDIR(entry["mode"]):
                 place.mkdir(parents=True, exist_ok=True)
+            elif place.is_dir() and not place.is_symlink():
+                raise FileExistsError(
+                    f"{place}: is a folder there; remove it with `client --hostcmd`"
+                )
             elif stat.S_ISLNK(entry["mode"]):
                 self.path_of(os.path.realpath(place.parent / entry["target"]))
                 place.unlink(missing_ok=True)

@@ -51,7 +51,7 @@ def build(target: Path, fill: Callable[[Path], None]) -> bool:
 
     One process fills the draft while the others wait. If it is killed, the next starts over.
     """
-    draft = target.with_name(f".{target.name}.partial")
+    draft = _draft_of(target)
     while not os.path.lexists(target):
         draft.mkdir(exist_ok=True)
         if not (held := lock(draft, shared=False)):
@@ -73,12 +73,31 @@ def build(target: Path, fill: Callable[[Path], None]) -> bool:
 def create(target: Path, fill: Callable[[Path], None]) -> None:
     """As `build`, for a folder that must be new."""
     with naming(target):
-        if os.path.lexists(target):
-            raise _already_exists(target)
+        check_unused(target)
         target.parent.mkdir(parents=True, exist_ok=True)
         if not build(target, fill):
             raise _already_exists(target)
         (target / LOCK).unlink()
+
+
+def reserve(target: Path) -> bool:
+    """Whether the name was free. If so, no other process gets it before it is built."""
+    try:
+        _draft_of(target).mkdir()
+    except FileExistsError:
+        return False
+    if is_taken := os.path.lexists(target):
+        shutil.rmtree(_draft_of(target), ignore_errors=True)
+    return not is_taken
+
+
+def _draft_of(target: Path) -> Path:
+    return target.with_name(f".{target.name}.partial")
+
+
+def check_unused(path: Path) -> None:
+    if os.path.lexists(path):
+        raise _already_exists(path)
 
 
 def _already_exists(path: Path) -> TraceError:

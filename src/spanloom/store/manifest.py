@@ -125,6 +125,20 @@ def files(manifest: Manifest) -> list[str]:
     ]
 
 
+def identities(manifest: Manifest) -> list[str]:
+    """What a trace holds, in a form that its copies, conversions and exports share."""
+    return [
+        file_identity(str(source["name"]), source["file"])
+        if "file" in source
+        else str(source["placement"]["id"] if "placement" in source else manifest["id"])
+        for source in manifest["sources"]
+    ]
+
+
+def file_identity(name: str, stamp: list[int] | None) -> str:
+    return f"{os.path.basename(name)} {stamp}"
+
+
 def parts(manifest: Manifest, table: str) -> list[Part]:
     return [part for source in manifest["sources"] for part in source["parts"][table]]
 

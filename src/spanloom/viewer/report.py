@@ -143,6 +143,10 @@ def _analysed(found: dict[str, list[Row]]) -> tuple[list[Row], list[Row]]:
     later = [
         named("stragglers", "step", "wait_ns"),
         named("late_collectives", "kind", "wait_ns"),
+        named("inferences", "pid"),
+        named("layers", "name", "total_ns"),
+        named("backends", "backend", "total_ns"),
+        named("workload_gaps", "after", "total_ns"),
         named("kernels", "name", "total_ns"),
         named("operators", "operator", "device_ns"),
         named("modules", "module", "device_ns"),

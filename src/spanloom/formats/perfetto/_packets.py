@@ -95,6 +95,11 @@ def repeated(field: cython.pointer[Field], is_fixed: cython.bint) -> list:
     ]
 
 
+def first_field(message: bytes) -> bytes:
+    rest, field = Slice(message, len(message)), cython.declare(Field)
+    return copied(field.text) if next_field(cython.address(rest), cython.address(field)) else b""
+
+
 def fields_of(message: bytes) -> dict:
     """Each field's last value: a signed number, or bytes."""
     rest, field, found = Slice(message, len(message)), cython.declare(Field), {}
@@ -114,9 +119,10 @@ class Sequence:
     track: int64_t
     clock: int64_t
     is_lost: cython.bint
+    latest_ns: int64_t  # older producers give times as deltas from it
 
     def __init__(self) -> None:
-        self.clocks = {}
+        self.clocks, self.latest_ns = {}, ABSENT
         self.reset()
 
     @cython.cfunc
@@ -132,7 +138,7 @@ class Sequence:
 @cython.final
 @cython.cclass
 class Decoder:
-    """`reader` has `track_of`, `counter_of`, `describe`, `note_header` and `unpack`."""
+    """`reader` is a `PerfettoReader`."""
 
     spans = cython.declare(Events, visibility="readonly")
     marks = cython.declare(Events, visibility="readonly")
@@ -188,6 +194,7 @@ class Decoder:
         clock: int64_t = 0
         flags: uint64_t = 0
         other: cython.int = 0
+        thread = None
         was_dropped: cython.bint = False
         while next_field(cython.address(rest), cython.address(field)):
             if field.number == 8:
@@ -196,8 +203,10 @@ class Decoder:
                 number += field.value
             elif field.number == 98:  # each machine numbers its own sequences
                 number += field.value << 32
-            elif field.number == 11:
+            elif field.number == 11 or field.number == self.header_field + 1:
                 event = field.text
+            elif field.number == 44:
+                thread = fields_of(copied(field.text))
             elif field.number == 12:
                 interned = field.text
             elif field.number == 13:
@@ -232,6 +241,11 @@ class Decoder:
             sequence.reset()
         if sequence.is_lost and flags & 2:
             return self.count("dropped_event") if event.start else 0
+        if thread is not None:
+            sequence.track = self.reader.thread_of(
+                0, thread.get(1), thread.get(2), thread.get(5, b"")
+            )
+            sequence.latest_ns = thread.get(6, 0) * 1000
         if defaults.start:
             given = fields_of(copied(defaults))
             sequence.clock = given.get(58, 0)
@@ -323,6 +337,8 @@ class Decoder:
                 value = real(field.value)
             elif field.number == 6:
                 legacy = fields_of(copied(field.text))
+            elif field.number == 1 and sequence.latest_ns != ABSENT:
+                time = sequence.latest_ns = sequence.latest_ns + field.value * 1000
             elif field.number == 16:
                 time = cython.cast(int64_t, field.value) * 1000
             elif field.number in (36, 42, 47, 48):
@@ -336,6 +352,8 @@ class Decoder:
             return self.count("invalid_time")
         if kind == 4:
             return self.sample(sequence, uuid, time, value)
+        if legacy and (18 in legacy or 19 in legacy):
+            uuid = self.reader.thread_of(uuid, legacy.get(18), legacy.get(19))
         key = uuid or (number,)
         track = self.tracks.get(key)
         if track is None:
@@ -427,13 +445,13 @@ def annotation(sequence: Sequence, rest: Slice, depth: cython.int) -> tuple:
         elif field.number == 4:
             value = cython.cast(int64_t, field.value)
         elif field.number == 5:
-            value = (
-                real(field.value) if math.isfinite(real(field.value)) else str(real(field.value))
-            )
+            value = writable(real(field.value))
         elif field.number == 6:
             value = valid(field.text).decode()
         elif field.number == 7:
             value = hex(field.value)
+        elif field.number == 8:
+            value = nested(field.text, depth + 1)
         elif field.number == 9:
             value = as_json(valid(field.text).decode())
         elif field.number == 17:
@@ -445,6 +463,35 @@ def annotation(sequence: Sequence, rest: Slice, depth: cython.int) -> tuple:
             value = value if type(value) is list else []
             value.append(annotation(sequence, field.text, depth + 1)[1])
     return name.decode(), value
+
+
+@cython.cfunc
+def nested(rest: Slice, depth: cython.int) -> object:
+    """The older form of an annotation's value."""
+    field, kind, keys, values, value = cython.declare(Field), 0, [], [], None
+    if depth > MOST_DEPTH:
+        raise DamageError
+    while next_field(cython.address(rest), cython.address(field)):
+        if field.number == 1:
+            kind = field.value
+        elif field.number == 2:
+            keys.append(valid(field.text).decode())
+        elif field.number == 3 or field.number == 4:
+            values.append(nested(field.text, depth + 1))
+        elif field.number == 5:
+            value = cython.cast(int64_t, field.value)
+        elif field.number == 6:
+            value = writable(real(field.value))
+        elif field.number == 7:
+            value = field.value != 0
+        elif field.number == 8:
+            value = valid(field.text).decode()
+    return dict(zip(keys, values, strict=False)) if kind == 1 else values if kind == 2 else value
+
+
+@cython.cfunc
+def writable(value: cython.double) -> object:
+    return value if math.isfinite(value) else str(value)
 
 
 def refuse(constant: str) -> None:

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from spanloom.formats import restoring
 from spanloom.formats.pairing import EDGES, Pairing
-from spanloom.formats.perfetto._packets import Decoder, fields_of
+from spanloom.formats.perfetto._packets import Decoder, fields_of, first_field
 from spanloom.formats.stream import Stream, zstd_module
 from spanloom.model import engine, limits
 from spanloom.model.notices import Notices
@@ -36,6 +36,7 @@ class PerfettoReader:
         self._stream, self._notices, self._scratch = stream, notices, scratch.absolute()
         self._decoder, self._pairing = Decoder(self, PERFETTO_HEADER_FIELD), Pairing(scratch)
         self._described: dict[int, Fields] = {}
+        self._threads: dict[tuple[object, object], int] = {}
         self._ids: dict[object, int] = {}
         self._counters: dict[int, tuple[int, bytes, bytes, int, bool]] = {}
         self._names, self._named_at = dict[object, str](), 0
@@ -77,6 +78,17 @@ class PerfettoReader:
         fields = fields_of(message)
         nested = {number: fields_of(fields[number]) for number in (3, 4, 8) if number in fields}
         self._described.setdefault(int(fields.get(1, 0)), {}).update(fields | nested)
+        if thread := nested.get(4):
+            self._threads.setdefault((thread.get(1, 0), thread.get(2, 0)), int(fields.get(1, 0)))
+
+    def thread_of(self, uuid: int, pid: int | None, tid: int | None, name: bytes = b"") -> int:
+        """The uuid of a thread that is named by its ids. They default to those of `uuid`."""
+        own = self._described.get(uuid, {}).get(4, {})
+        ids = own.get(1, 0) if pid is None else pid, own.get(2, 0) if tid is None else tid
+        if ids not in self._threads:
+            self._threads[ids] = hash(ids) | 1
+            self._described[self._threads[ids]] = {4: {1: ids[0], 2: ids[1], 5: name}}
+        return self._threads[ids]
 
     def note_header(self, text: bytes) -> None:
         self.header = self.header or restoring.parsed(text)
@@ -194,6 +206,15 @@ class PerfettoReader:
             }
             self._named_at = len(self._described)
         return self._names
+
+
+def first_header(stream: Stream) -> restoring.Header | None:
+    try:
+        return restoring.parsed(
+            fields_of(first_field(stream.peek(_BLOCK_BYTES)))[PERFETTO_HEADER_FIELD]
+        )
+    except (ValueError, KeyError, TypeError):
+        return None
 
 
 def _name(descriptor: Fields) -> str:

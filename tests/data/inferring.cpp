@@ -1,0 +1,67 @@
+// A real Arm NN program: inferring COUNT GAP_US [timeline-off] [one-cpu] [wait] [file=PATH] [json=PATH]
+// It prints its monotonic clock before and after the inferences. With `wait`, it also prints
+// "waiting" and reads a line before the first, and after half of them.
+#include <armnn/ArmNN.hpp>
+#include <sched.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <fstream>
+#include <iostream>
+#include <map>
+
+using namespace armnn;
+
+static void print_clock() { std::cout << std::chrono::steady_clock::now().time_since_epoch().count() << std::endl; }
+
+int main(int count, char **words) {
+    std::map<std::string, std::string> flags;
+    for (int at = 3; at < count; at++) {
+        std::string word = words[at];
+        flags[word.substr(0, word.find('='))] = word.substr(word.find('=') + 1);
+    }
+    if (flags.count("one-cpu")) {
+        cpu_set_t cpus = {};
+        CPU_SET(sched_getcpu(), &cpus);
+        sched_setaffinity(0, sizeof cpus, &cpus);
+    }
+    IRuntime::CreationOptions options;
+    options.m_ProfilingOptions.m_EnableProfiling = true;
+    options.m_ProfilingOptions.m_TimelineEnabled = !flags.count("timeline-off");
+    options.m_ProfilingOptions.m_FileOnly = flags.count("file");
+    options.m_ProfilingOptions.m_OutgoingCaptureFile = flags["file"];
+    IRuntimePtr runtime = IRuntime::Create(options);
+
+    TensorInfo shape(TensorShape({1, 256}), DataType::Float32);
+    INetworkPtr network = INetwork::Create();
+    IConnectableLayer *layers[] = {
+        network->AddInputLayer(0, "in"),
+        network->AddActivationLayer(ActivationDescriptor(), "squash"),
+        network->AddSoftmaxLayer(SoftmaxDescriptor(), "pick"),
+        network->AddFloorLayer("round"),
+        network->AddOutputLayer(0, "out"),
+    };
+    for (int at = 0; at < 4; at++) {
+        layers[at]->GetOutputSlot(0).Connect(layers[at + 1]->GetInputSlot(0));
+        layers[at]->GetOutputSlot(0).SetTensorInfo(shape);
+    }
+    NetworkId id;
+    runtime->LoadNetwork(id, Optimize(*network, {Compute::CpuRef}, runtime->GetDeviceSpec()));
+    runtime->GetProfiler(id)->EnableProfiling(flags.count("json"));
+
+    std::vector<float> in(256, 0.5), out(256);
+    print_clock();
+    for (long total = atol(words[1]), run = 0; run < total; run++) {
+        if (flags.count("wait") && (run == 0 || run == total / 2)) {
+            std::cout << "waiting" << std::endl;
+            std::cin.ignore(100, '\n');
+        }
+        runtime->EnqueueWorkload(id, {{0, ConstTensor(shape, in.data())}}, {{0, Tensor(shape, out.data())}});
+        atol(words[2]) ? usleep(atol(words[2])) : sched_yield();
+    }
+    print_clock();
+    if (flags.count("json")) {
+        std::ofstream report(flags["json"]);
+        runtime->GetProfiler(id)->Print(report);
+    }
+}
