@@ -8,7 +8,7 @@ import sys
 import click
 
 import spanloom
-from spanloom.cli import analyses, daemon, exporting, opening, recording, remote
+from spanloom.cli import aie, analyses, daemon, exporting, opening, recording, remote
 from spanloom.cli.options import format_option, trace_argument
 from spanloom.cli.view import view
 from spanloom.model.errors import SpanloomError
@@ -41,6 +41,7 @@ commands.add_command(exporting.slice_trace)
 commands.add_command(analyses.analyze)
 commands.add_command(analyses.diff)
 commands.add_command(analyses.report)
+commands.add_command(aie.aie)
 
 
 @commands.command()
