@@ -18,13 +18,15 @@ class Run(NamedTuple):
     seconds: float
     peak_mb: float
     output: str
+    cpu_seconds: float = 0
 
 
 class FailedError(Exception):
     pass
 
 
-def run(*command):
+def run(*command, most_output=None):
+    """A child's peak memory is at least ours, so large output is best left unread."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors)
@@ -37,7 +39,8 @@ def run(*command):
         return Run(
             seconds,
             usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6,
-            output.read(),
+            output.read(most_output),
+            usage.ru_utime + usage.ru_stime,
         )
 
 

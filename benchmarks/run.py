@@ -11,6 +11,7 @@ from pathlib import Path
 
 import analysing
 import armnn
+import everything
 import exporting
 import recording
 import remote
@@ -24,7 +25,7 @@ PEERS = {
     "perfetto": "Perfetto trace processor",
     "hta": "HolisticTraceAnalysis",
 }
-ON_REQUEST = analysing.JOBS | exporting.JOBS  # they need particular traces
+ON_REQUEST = analysing.JOBS | exporting.JOBS | everything.JOBS  # long, or for particular traces
 RECORDED = recording.JOBS | remote.JOBS | armnn.JOBS
 FIRST_OPEN = "spanloom sql, first open"
 
@@ -111,13 +112,16 @@ def start_up():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traces", nargs="*", type=Path, help="default: record one with PyTorch")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, help="default: 5, or 1 for everything")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument(
         "--only",
         choices=["open", "spans", "start-up", "view", "pan", *ON_REQUEST, *RECORDED],
     )
+    everything.add_options(parser)
     options = parser.parse_args()
+    options.rounds = options.rounds or (1 if options.only in everything.JOBS else 5)
+    more = everything.chosen(options) if options.only in everything.JOBS else {}
     all_agree = True
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -134,7 +138,7 @@ def main():
                 all_agree &= opening(path, options.peers, options.rounds, cache)
         for name, job in ON_REQUEST.items():
             if options.only == name:
-                job(options.traces, options.rounds, folder)
+                job(options.traces, options.rounds, folder, **more)
         if options.only in (None, "spans"):
             spans(folder)
         if options.only in (None, "start-up"):
