@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 BLANKS = " \t\r\v\f"
 _BOM = "\ufeff"
-_WIDE = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class Setting(NamedTuple):
@@ -56,7 +56,7 @@ class Ini:
 def read(data: bytes) -> Ini:
     """Bytes that are not UTF-8 become surrogates, as `os.fsdecode` makes them."""
     ini = Ini()
-    if data.startswith(_WIDE):
+    if data.startswith(WIDE_MARKS):
         ini.faults.append(Fault(1, "encoding", "it is saved as UTF-16", "Save it as UTF-8"))
         return ini
     lines = data.decode(errors="surrogateescape").split("\n")
