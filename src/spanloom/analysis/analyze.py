@@ -17,7 +17,7 @@ from spanloom.model.schema import table_of
 from spanloom.model.units import suggestion
 from spanloom.store.stored import StoredTrace
 
-VERSION = 3
+VERSION = 4
 _MOST_STEPS = 100_000
 
 
@@ -58,9 +58,9 @@ def _needs(whole: Combined, name: str) -> list[str]:
         ["collective_calls", "step_list"] if name in _ACROSS and whole.has_several_ranks else []
     )
     if name == "findings":
-        return ["symptoms", *across, *["windows"] * bool(across)]
+        return ["symptoms", "tile_symptoms", *across, *["windows"] * bool(across)]
     if name == "remarks":
-        return ["doubts", "steps", "backends", *across]
+        return ["doubts", "steps", "backends", "tiles", *across]
     return ["collective_calls", "step_list"] if name in _ACROSS else [name]
 
 
@@ -86,14 +86,18 @@ def _remarks(whole: Combined, name: str) -> pa.Table:
                      bool_or(has_warm_up) AS has_warm_up FROM doubts)""")
     said = {}
     if not counts["activities"]:
-        if not whole.rows("FROM backends LIMIT 1"):
+        if not whole.rows("SELECT rank FROM backends UNION ALL SELECT rank FROM tiles LIMIT 1"):
             said["no_device"] = "The trace has no device work, so only the host's analyses apply."
     elif counts["unlaunched"] * 10 > counts["activities"]:
         said["no_launches"] = (
             f"{counts['unlaunched']:,} of {counts['activities']:,} pieces of device work have no "
             "known launch, so the idle time before them has no known cause."
         )
-    if not counts["steps"]:
+    if whole.rows("FROM tiles WHERE has_core AND stalled_ns IS NULL LIMIT 1"):
+        said["no_stalls"] = (
+            "Some tiles traced no stall that is known by name, so their time is not divided."
+        )
+    if not counts["steps"] and not whole.rows("FROM tiles LIMIT 1"):
         start = "Findings leave out all up to the end of its warm-up span."
         start = start if counts["has_warm_up"] else "Start-up may count too."
         said["no_steps"] = f"The trace has no steps; --step-span names them. {start}"

@@ -12,6 +12,7 @@ from spanloom.analysis import (
     memory,
     profile,
     symptoms,
+    tiles,
     work,
 )
 from spanloom.analysis.answers import Tables
@@ -43,6 +44,10 @@ RECIPES: dict[str, Recipe] = {
         inference.layers,
         inference.backends,
         inference.workload_gaps,
+        tiles.tiles,
+        tiles.kernel_calls,
+        tiles.tile_traffic,
+        tiles.tile_symptoms,
         memory.memory,
         memory.memory_over_time,
         critical.critical_path,

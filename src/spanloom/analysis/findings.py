@@ -44,6 +44,26 @@ _WORDS = {
         "No kernel hides copies to and from {who}",
         "Pin host memory, pass non_blocking=True, and copy on a stream of its own.",
     ),
+    "tile_bottleneck": (
+        "{who} is the bottleneck, and keeps running while the other tiles wait",
+        "Speed up its kernel, or split its work over more tiles.",
+    ),
+    "tile_starved": (
+        "{who}, the busiest, starves for input",
+        "Widen or add input ports, double its input buffers, or speed up what feeds it.",
+    ),
+    "tile_blocked": (
+        "{who}, the busiest, is blocked by its output",
+        "Widen or add output ports, deepen the FIFO after it, or speed up what reads it.",
+    ),
+    "tile_stalled": (
+        "{who}, the busiest, waits for its input or its output",
+        "To tell which, trace it with all_stalls_dma, or mark its ports :in and :out in --slots.",
+    ),
+    "tile_conflicts": (
+        "{who}, the busiest, stalls on its memory banks",
+        "Put buffers that are used together in different banks.",
+    ),
 }
 _TEXT, _NUMBER = pa.string(), pa.int64()
 _COLUMNS = {
@@ -62,6 +82,7 @@ _COLUMNS = {
 def findings(whole: "Combined") -> pa.Table:
     """One for each kind, about the device that it costs the most."""
     symptoms = whole.rows(f"FROM {whole.table('symptoms')} ORDER BY cost_ns DESC, rank, device")
+    symptoms += whole.rows(f"FROM {whole.table('tile_symptoms')}")
     if straggler := _straggler(whole):
         waited = whole.rows("""
             SELECT rank, sum(own_wait_ns)::BIGINT AS ns FROM waited

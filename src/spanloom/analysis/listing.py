@@ -19,6 +19,9 @@ TITLES = {
     "layers": "Layers",
     "backends": "Backends",
     "workload_gaps": "Time between workloads",
+    "tiles": "AI Engine tiles",
+    "kernel_calls": "Kernel calls in tiles",
+    "tile_traffic": "Ports and DMA channels",
     "launches": "Launches",
     "queues": "Queue depth",
     "copies": "Copies",
@@ -43,6 +46,8 @@ RANKED_BY = {
     "host": "self_ns",
     "layers": "total_ns",
     "workload_gaps": "total_ns",
+    "kernel_calls": "total_ns",
+    "tile_traffic": "active_ns",
     "copies": "total_ns",
     "memory": "peak_bytes",
 }
@@ -63,7 +68,16 @@ DETAILED = (
     "op_statistic",
     "step_trace_time",
 )
-_PLACES = ("span_id", "track_id", "start_ns", "peak_at_ns", "is_waiting")
+_PLACES = (
+    "span_id",
+    "track_id",
+    "start_ns",
+    "peak_at_ns",
+    "is_waiting",
+    "column",
+    "row",
+    "has_core",
+)
 
 
 def worth_showing(rows: list[dict[str, Any]]) -> list[str]:
@@ -79,6 +93,17 @@ def worth_showing(rows: list[dict[str, Any]]) -> list[str]:
 def heading(key: str) -> str:
     plain = key.removeprefix("is_").removesuffix("_ns").replace("gb_per_s", "GB/s")
     return plain.replace("_", " ")
+
+
+def arrays_of(tiles: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
+    """The rows of `tiles` for each heat map, by its title."""
+    arrays: dict[str, list[dict[str, Any]]] = {}
+    for tile in tiles:
+        device = tile["tile"].rpartition(":")[0]
+        rank = "" if tile["rank"] is None else f", rank {tile['rank']}"
+        title = f"How busy each tile is{rank}{device and f', device {device}'}"
+        arrays.setdefault(title, []).append(tile)
+    return arrays
 
 
 def once_each(analysis: str, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:

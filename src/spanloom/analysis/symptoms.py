@@ -35,6 +35,11 @@ THRESHOLDS = {
     "straggler": 0.05,
     "tiny_kernels": 0.05,
     "slow_copies": 0.02,
+    "tile_bottleneck": 0.10,
+    "tile_starved": 0.10,
+    "tile_blocked": 0.10,
+    "tile_stalled": 0.10,
+    "tile_conflicts": 0.05,
 }
 _TINY_NS, _MANY = 10_000, 100
 _TRANSFER = "direction IN ('HtoD', 'DtoH')"

@@ -8,6 +8,8 @@
 | `host_communication` | a collective that runs on the host |
 | `step`, `loader`, `operator`, `module`, `annotation` | the program's own structure |
 | `inference`, `workload` | one run of a network, and one layer's work within it |
+| `tile_window`, `tile_call` | the time in which a tile was traced, and a call of a kernel in it |
+| `tile_stall`, `tile_traffic` | its core held up, and its ports, DMA channels and banks at work |
 | `backward` | an operator that runs for a gradient |
 | `task` | a library's own marker, which says less than the operator around it |
 | `profiler` | time that the recording cost the program |
@@ -176,4 +178,28 @@ ARM_NN = Producer(
     {"backend": argument("backend"), "network": argument("network")},
 )
 
-PRODUCERS = (ARM_NN, ASCEND, XLA, OPENCL, PYTORCH)
+_TILE = "process LIKE 'AIE tile %'"
+AI_ENGINE = Producer(
+    _TILE,
+    {
+        "tile_window": Rule("true", f"{_TILE} AND thread LIKE '%: traced'"),
+        "tile_call": Rule("category IN ('aie_kernel', 'aie_function')", _TILE),
+        "tile_stall": Rule(
+            "true", f"{_TILE} AND regexp_matches(thread, '(?i): [a-z]+(_core)?_STALL$')"
+        ),
+        "tile_traffic": Rule(
+            "true", f"{_TILE} AND regexp_matches(thread, '(?i): (PORT|\\w*DMA|CONFLICT)_')"
+        ),
+    },
+    {
+        "cycles": argument("cycles", "BIGINT"),
+        "stall": "nullif(regexp_extract(lower(thread), ': ([a-z]+)(_core)?_stall$', 1), '')",
+        # What it says of a stall at the same moment: the input is late, or the output is.
+        "side": """CASE
+            WHEN regexp_matches(thread, '(?i)S2MM.*STARVATION|PORT_RUNNING.*S2MM') THEN 'input'
+            WHEN regexp_matches(thread, '(?i)MM2S.*STREAM_BACKPRESSURE|PORT_(RUN|STALL).*MM2S')
+                THEN 'output' END""",
+    },
+)
+
+PRODUCERS = (AI_ENGINE, ARM_NN, ASCEND, XLA, OPENCL, PYTORCH)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from spanloom.analysis import listing
+from spanloom.cli.heat import heat_maps
 from spanloom.cli.results import Layout, csv_text, json_array, write
 from spanloom.cli.text import for_terminal
 from spanloom.model.labels import shortened
@@ -64,6 +65,7 @@ def print_analyses(
             rows = table.to_pylist()
             rows = listing.once_each(name, rows) if top else rows
             pieces.append(_laid_out(listing.TITLES[name], rows, top))
+            pieces += heat_maps(rows) if name == "tiles" else []
     # What matters most comes last, where a terminal leaves it in sight.
     if "remarks" in tables and tables["remarks"].num_rows:
         pieces += [

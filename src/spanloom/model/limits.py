@@ -7,6 +7,7 @@ METADATA_BYTES = 64 << 20
 FOLDER_ENTRIES = 100_000
 SOURCES = 4096
 SIBLINGS = 1024
+TRACE_UNITS = 4096  # of AI Engine tiles; the largest array has about 850
 MAX_THREADS = 8  # each thread holds buffers, so this also bounds memory
 
 

@@ -27,8 +27,10 @@ _DERIVED_VERSION = 1
 _NESTING, _FLOWS = "spanloom_needs_nesting", "spanloom_needs_flows"
 _MOST_SCANS = 32  # each keeps a file open
 QUERIED = ("nesting", "flows")  # the derived data that a query can use
-_SPANS = """SELECT span_id, track_id, name, category, start_ns, duration_ns,
-                   duration_ns IS NULL AS unfinished, correlation, args"""
+# A tile's run that the trace's end cut keeps the cycles seen, and has a correlation as its sign.
+UNFINISHED = "(duration_ns IS NULL OR (correlation IS NOT NULL AND category = 'aie_event'))"
+_SPANS = f"""SELECT span_id, track_id, name, category, start_ns, duration_ns,
+                    {UNFINISHED} AS unfinished, correlation, args"""
 
 # A notice that has a place has a row for each place.
 NOTICE_TOTALS = """SELECT kind, sum(count)::BIGINT AS count, message FROM {notices}

@@ -22,6 +22,7 @@ from spanloom.viewer.sections import TOP, Row, section, series
 _MOST_DEVICES, _MOST_LINES, _MOST_PLOTS = 128, 64, 2
 _STRIP_PIXELS, _STRIP_TRACKS, _STRIP_DEPTHS = 1400, 64, 3
 _TIMES = ["total_ns", "self_ns", "count", "p50_ns", "p99_ns"]
+_MOST_TILES, _HEAT = 1024, ["column", "row", "busy_share"]
 _UNSHOWN = ("kernel_shapes", "critical_pieces", "op_statistic", "step_trace_time", "stream_idle")
 
 
@@ -108,6 +109,8 @@ def _analysed(found: dict[str, list[Row]]) -> tuple[list[Row], list[Row]]:
     for row in found["breakdown"]:
         row["exposed_communication_ns"] = row.pop("communication_ns") - row["overlap_ns"]
         del row["activities"]
+    for row in found["tiles"] + found["tile_traffic"]:
+        row["link"] = {"track": str(row["track_id"])}
     for row in found["critical_path"]:
         row["name"], row["kind"] = row["name"] or f"({row['kind']})", None
     slowest = [
@@ -138,11 +141,18 @@ def _analysed(found: dict[str, list[Row]]) -> tuple[list[Row], list[Row]]:
         named("remarks", "kind"),
         by_device("breakdown", "compute_ns", "exposed_communication_ns", "copy_ns", "idle_ns"),
         by_device("idle", *causes),
+        *(
+            section(title, tiles, "tile", columns=_HEAT, most=_MOST_TILES, chart="heat")
+            for title, tiles in list(listing.arrays_of(found["tiles"]).items())[:_MOST_PLOTS]
+        ),
         series("Step time", slowest, "name", "time_ns"),
     ]
     later = [
         named("stragglers", "step", "wait_ns"),
         named("late_collectives", "kind", "wait_ns"),
+        named("tiles", "tile"),
+        named("kernel_calls", "name", "total_ns"),
+        named("tile_traffic", "lane", "active_ns"),
         named("inferences", "pid"),
         named("layers", "name", "total_ns"),
         named("backends", "backend", "total_ns"),

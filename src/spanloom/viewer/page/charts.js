@@ -149,7 +149,30 @@ function strips({ rows }, follow) {
   return make("table", {}, make("tbody", {}, ...drawn));
 }
 
+/** The array as it lies, with row 0 at the bottom. @param {Section} section @param {Follow} follow */
+function heatMap({ rows }, follow) {
+  const [across, up] = [0, 1].map((at) => rows.map((row) => Number(row.cells[at])));
+  const [left, top] = [Math.min(...across), Math.max(...up)];
+  const tiles = rows.map((row, at) => {
+    const share = row.cells[2] === null ? null : Number(row.cells[2]);
+    const tile = make(
+      "button",
+      { type: "button", onclick: following(row, follow) },
+      make("small", {}, row.label),
+      share === null ? "?" : `${Math.round(100 * share)}%`,
+    );
+    Object.assign(tile.style, {
+      gridColumn: across[at] - left + 1,
+      gridRow: top - up[at] + 1,
+      background: `color-mix(in srgb, var(--warm) ${100 * (share ?? 0)}%, transparent)`,
+    });
+    return tile;
+  });
+  return make("div", { className: "heat" }, ...tiles);
+}
+
 const CHARTS = {
+  heat: heatMap,
   bars: rowsChart,
   table: rowsChart,
   columns: columnChart,

@@ -126,7 +126,7 @@ interface SectionRow {
 
 interface Section {
   title: string;
-  chart: "bars" | "columns" | "table" | "findings" | "strips";
+  chart: "bars" | "columns" | "table" | "findings" | "strips" | "heat";
   note: string;
   label: string;
   series: string[];

@@ -1,0 +1,1 @@
+"""The raw trace of AMD's AI Engines."""

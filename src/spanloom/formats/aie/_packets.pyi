@@ -1,0 +1,9 @@
+class Packets:
+    has_ended: bool
+    ends_padded: bool
+    packets: int
+    dropped: int
+    short: int
+    def add_text(self, text: bytes) -> None: ...
+    def add_binary(self, data: bytes) -> None: ...
+    def skip(self) -> None: ...
