@@ -8,6 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import event, notices, read, rows, span
 
+from spanloom.formats import pairing
+
 
 def test_complete_event(load):
     trace = load(
@@ -111,6 +113,22 @@ def test_many_shuffled_pairs_keep_their_names_and_arguments(load):
         AND duration_ns = (start_ns // 10000 % 9 + 1) * 1000
         AND (args ->> 'B') = name[2:] AND (args ->> 'E') = name[2:]) FROM spans"""
     assert rows(load(events), query) == [(150_000, True)]
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_pairs_that_spill_meet_their_begins_in_far_blocks(monkeypatch, is_shuffled):
+    monkeypatch.setattr(pairing, "_HELD_BYTES", 100)
+    events = [
+        event("BE"[ts >= 300], str(ts), ts, args={"a": ts, str(ts): "x" * ts}) for ts in range(600)
+    ]
+    if is_shuffled:
+        random.Random(0).shuffle(events)
+    spans = read(events, 2000)[0]["spans"]
+    assert [row["name"] for row in spans] == [each["name"] for each in events if each["ph"] == "B"]
+    for row in spans:
+        start, end = int(row["name"]), 599 - int(row["name"])
+        assert row["duration_ns"] == (end - start) * 1000
+        assert json.loads(row["args"]) == {"a": end, str(start): "x" * start, str(end): "x" * end}
 
 
 def test_unsorted_spans_that_touch_keep_their_lengths():

@@ -15,7 +15,8 @@ from spanloom.analysis.workbook import MOST_ROWS, Workbook, shared, table
 
 _FORWARD, _MAIN = 1 << 38, 1 << 39  # added to a span's id, for the other moments that it needs
 # Without the step's number or an object's address, which differ where nothing else does.
-STEADY_NAME = "regexp_replace(name, '^(ProfilerStep#)\\d+$| at 0x[0-9a-f]+', '\\1')"
+STEADY_NAME = r"""if(starts_with(name, 'ProfilerStep#') OR contains(name, ' at 0x'),
+                     regexp_replace(name, '^(ProfilerStep#)\d+$| at 0x[0-9a-f]+', '\1'), name)"""
 
 
 def is_operator(book: Workbook) -> str:

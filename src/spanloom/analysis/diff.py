@@ -4,12 +4,9 @@ With steps on both sides, times are means for one step of one rank, past the war
 noise is their spread from step to step. Otherwise they are totals, and it is that among calls.
 """
 
-import heapq
 import math
-from collections import defaultdict
-from collections.abc import Iterable
 from statistics import fmean, median
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
@@ -18,18 +15,29 @@ from spanloom.analysis.answers import Tables, answers
 from spanloom.analysis.catalogue import Runner
 from spanloom.analysis.combined import combined
 from spanloom.analysis.summary import overview_of
-from spanloom.analysis.workbook import Row, Scope
+from spanloom.analysis.workbook import Scope
+from spanloom.model import engine
 from spanloom.model.schema import table_of
 from spanloom.store.stored import StoredTrace
+
+if TYPE_CHECKING:
+    import duckdb
 
 _LEAST_SHARE, _LONE_SHARE = 0.02, 0.10  # the least change that counts; and with nothing to go by
 _MOST_EXCUSED = 0.5  # however rough the steps, a run that much slower is slower
 _NAMES_PER_STEP, _OVERALL_ERRORS = 3, 2
 # Student's t at 99%, two-sided, by degrees of freedom; past these it is near enough the last.
 _T = (63.66, 9.92, 5.84, 4.60, 4.03, 3.71, 3.50, 3.36, 3.25, 3.17, 3.11, 3.05, 3.0)
-_TEXT, _NUMBER, _REAL = pa.string(), pa.int64(), pa.float64()
-_CHANGE = {"change": _TEXT, "before_ns": _NUMBER, "after_ns": _NUMBER, "lost_ns": _NUMBER}
-_CHANGE |= {"lost_share": _REAL, "noise_ns": _NUMBER}
+_MEMORY_BYTES = 512 << 20
+_RUNS = ("before", "after")
+_PROFILE = {
+    "steps": """
+        SELECT step, max(time_ns) AS time_ns, bool_or(is_warm_up) AS is_warm_up,
+               count(DISTINCT coalesce(rank, -1)) AS ranks
+        FROM steps WHERE time_ns IS NOT NULL GROUP BY step ORDER BY step""",
+    "counts": "SELECT side, name, count FROM name_counts",
+    "times": "SELECT side, name, step, count, total_ns, squares FROM name_times",
+}
 
 
 class Estimate(NamedTuple):
@@ -38,82 +46,54 @@ class Estimate(NamedTuple):
     samples: int
 
 
-def compare(pair: Iterable[Estimate | None], errors: float | None = None) -> Row:
-    """By Welch's test, which is strict since there are many names; or by so many `errors`."""
-    before, after = pair
-    first, second = (each.ns if each else 0.0 for each in (before, after))
-    lost, noise = second - first, None
-    if not before or not after:
-        change = "added" if after else "removed"
-    else:
-        known = [each for each in (before, after) if each.samples > 1]
-        if spread := sum(each.variance for each in known):
-            freedom = spread**2 / sum(each.variance**2 / (each.samples - 1) for each in known)
-            noise = (errors or _T[min(max(round(freedom), 1), len(_T)) - 1]) * math.sqrt(spread)
-        noise = noise or 0.0 if known else None
-        if errors and noise:
-            noise = min(noise, _MOST_EXCUSED * first)
-        least = _LONE_SHARE * first if noise is None else max(noise, _LEAST_SHARE * first)
-        change = "same" if abs(lost) <= least else "slower" if lost > 0 else "faster"
-    return {
-        "change": change,
-        "before_ns": round(first),
-        "after_ns": round(second),
-        "lost_ns": round(lost),
-        "lost_share": round(lost / first, 4) if first else None,
-        "noise_ns": None if noise is None else round(noise),
-    }
+def _for_both(columns: str) -> str:
+    """SQL in which `RUN` stands for each run's name in turn."""
+    return ", ".join(columns.replace("RUN", run) for run in _RUNS)
 
 
-def _profile(trace: StoredTrace, scope: Scope, run: Runner) -> dict[str, list[Row]]:
-    def work_out() -> Tables:
-        with combined(trace, scope, run) as whole:
-            whole.load(["steps", "name_counts", "name_times"])
-            return {
-                "steps": whole.result("""
-                    SELECT step, min(name) AS name, max(time_ns) AS time_ns,
-                           min(start_ns) AS start_ns,
-                           bool_or(is_warm_up) AS is_warm_up,
-                           count(DISTINCT coalesce(rank, -1)) AS ranks
-                    FROM steps WHERE time_ns IS NOT NULL GROUP BY step ORDER BY step"""),
-                "counts": whole.result(
-                    "SELECT side, name, sum(count)::BIGINT AS count FROM name_counts GROUP BY ALL"
-                ),
-                "times": whole.result("""
-                    SELECT side, name, list(step) AS steps, list(ns) AS times,
-                           sum(count)::BIGINT AS count,
-                           sum(squares) AS squares
-                    FROM (SELECT side, name, step, sum(total_ns)::DOUBLE AS ns, sum(count) AS count,
-                                 sum(squares) AS squares FROM name_times GROUP BY ALL)
-                                 GROUP BY ALL"""),
-            }
+def _compared(rows: str, labels: str, errors: float | None = None) -> str:
+    """By Welch's test, which is strict since there are many names; or by so many `errors`.
 
-    tables = answers(trace, ("profile", VERSION, scope), ("steps", "counts", "times"), work_out)
-    return {name: table.to_pylist() for name, table in tables.items()}
+    `rows` has the fields of an `Estimate` for each run, such as `before_ns`, or nulls.
+    """
+    spreads = _for_both("if(RUN_samples > 1, RUN_variance, 0) AS RUN_spread")
+    freedom = """spread ** 2 / (before_spread ** 2 / greatest(before_samples - 1, 1)
+                                + after_spread ** 2 / greatest(after_samples - 1, 1))"""
+    noise = (
+        f"({list(_T)}::DOUBLE[])[least(greatest(({freedom})::BIGINT, 1), {len(_T)})] * sqrt(spread)"
+    )
+    if errors:
+        noise = f"least({errors} * sqrt(spread), {_MOST_EXCUSED} * first)"
+    return f"""
+        SELECT {labels},
+               CASE WHEN is_added THEN 'added' WHEN is_removed THEN 'removed'
+                    WHEN abs(lost) <= if(noise IS NULL, {_LONE_SHARE} * first,
+                                         greatest(noise, {_LEAST_SHARE} * first)) THEN 'same'
+                    WHEN lost > 0 THEN 'slower' ELSE 'faster' END AS change,
+               first::BIGINT AS before_ns, second::BIGINT AS after_ns, lost::BIGINT AS lost_ns,
+               CASE WHEN first = 0 THEN NULL WHEN lost = 0 THEN 0
+                    ELSE printf('%.4f', lost / first)::DOUBLE END AS lost_share,
+               noise::BIGINT AS noise_ns
+        FROM (SELECT {labels}, before_ns IS NULL AS is_added, after_ns IS NULL AS is_removed,
+                     coalesce(before_ns, 0) AS first, coalesce(after_ns, 0) AS second,
+                     second - first AS lost, {spreads}, before_spread + after_spread AS spread,
+                     CASE WHEN is_added OR is_removed OR greatest(before_samples, after_samples) < 2
+                          THEN NULL WHEN spread = 0 THEN 0 ELSE {noise} END AS noise
+              FROM {rows})"""
 
 
 class _Run:
     def __init__(self, trace: StoredTrace, scope: Scope, run: Runner) -> None:
-        found = _profile(trace, scope, run)
-        self.trace, self.steps = trace, {row["step"]: row for row in found["steps"]}
-        self.steady = [row for row in found["steps"] if not row["is_warm_up"]] or found["steps"]
-        self.counts = {(row["side"], row["name"]): row["count"] for row in found["counts"]}
-        self.times = {(row["side"], row["name"]): row for row in found["times"]}
+        def work_out() -> Tables:
+            with combined(trace, scope, run) as whole:
+                whole.load(["steps", "name_counts", "name_times"])
+                return {name: whole.result(query) for name, query in _PROFILE.items()}
 
-    def by_step(self, key: tuple[str, str]) -> dict[int, float]:
-        row = self.times.get(key, {"steps": [], "times": []})
-        pairs = zip(row["steps"], row["times"], strict=True)
-        return {step: ns / self.steps[step]["ranks"] for step, ns in pairs if step in self.steps}
-
-    def estimate(self, key: tuple[str, str], has_steps: bool) -> Estimate | None:
-        if not (row := self.times.get(key)):
-            return None
-        if has_steps:
-            times = self.by_step(key)
-            return _mean([times.get(step["step"], 0.0) for step in self.steady])
-        total, count = sum(row["times"]), row["count"]
-        spread = max(row["squares"] - total**2 / count, 0) * count / max(count - 1, 1)
-        return Estimate(total, spread, count)
+        self.trace = trace
+        self.tables = answers(trace, ("compared", VERSION, scope), _PROFILE, work_out)
+        steps = self.tables["steps"].to_pylist()
+        self.steps = {row["step"]: row for row in steps}
+        self.steady = [row for row in steps if not row["is_warm_up"]] or steps
 
     def overall(self, has_steps: bool) -> Estimate:
         """The median step, which one hiccup does not move."""
@@ -134,50 +114,51 @@ def _mean(values: list[float]) -> Estimate:
 def diff(before: StoredTrace, after: StoredTrace, scope: Scope, run: Runner) -> Tables:
     runs = _Run(before, scope, run), _Run(after, scope, run)
     has_steps = all(each.steps for each in runs)
-    measures = {
+    measures: dict[object, list[Estimate | None]] = {
         "median step" if has_steps else "duration": [each.overall(has_steps) for each in runs]
     }
     if has_steps:  # a cost in every third step leaves the median alone
         measures["mean step"] = [_mean([step["time_ns"] for step in each.steady]) for each in runs]
-    overall = [
-        {"measure": name} | compare(pair, _OVERALL_ERRORS) for name, pair in measures.items()
-    ]
-    names, in_steps = [], defaultdict(list)
-    for key in sorted(runs[0].times.keys() | runs[1].times.keys()):
-        named = {"side": key[0], "name": key[1]}
-        names.append(named | compare(each.estimate(key, has_steps) for each in runs))
-        first, second = (each.by_step(key) for each in runs)
-        for step in first.keys() | second.keys():
-            if all(step in each.steps and not each.steps[step]["is_warm_up"] for each in runs):
-                in_steps[step].append(
-                    (
-                        first.get(step, 0) - second.get(step, 0),
-                        key,
-                        first.get(step),
-                        second.get(step),
-                    )
-                )
-    names.sort(key=lambda row: (row["change"] == "same", -row["lost_ns"]))
-    step_names = [
-        {"step": step, "side": key[0], "name": key[1]}
-        | compare(None if ns is None else Estimate(ns, 0, 1) for ns in times)
-        for step in sorted(in_steps)
-        for gained, key, *times in heapq.nsmallest(_NAMES_PER_STEP, in_steps[step])
-        if gained < 0
-    ]
-    labels = {"side": _TEXT, "name": _TEXT}
-    return {
-        "overall": table_of(overall, {"measure": _TEXT} | _CHANGE),
-        "names": table_of(names, labels | _CHANGE),
-        "steps": table_of(_steps(*runs), {"step": _NUMBER} | _CHANGE),
-        "step_names": table_of(step_names, {"step": _NUMBER} | labels | _CHANGE),
-        "counts": table_of(
-            _counts(*runs), labels | {"change": _TEXT, "before": _NUMBER, "after": _NUMBER}
-        ),
-    }
+    with engine.scratch(after.name, _MEMORY_BYTES) as (database, _):
+        for name in _PROFILE:
+            for label, each in zip(_RUNS, runs, strict=True):
+                rows = engine.as_stream(each.tables.pop(name))
+                database.from_arrow(rows).create_view(f"{label}_{name}")
+            both = (f"SELECT *, '{label}' AS run FROM {label}_{name}" for label in _RUNS)
+            database.execute(f"CREATE VIEW {name} AS {' UNION ALL '.join(both)}")
+        _add(database, "measures", pa.field("measure", pa.string()), measures)
+        _add(database, "step_times", pa.field("step", pa.int64()), _steps(*runs))
+        database.execute(_by_step(has_steps))
+        names = _means(*runs) if has_steps else _totals()
+        queries = {
+            "overall": _compared("measures", "measure", _OVERALL_ERRORS),
+            "names": f"""FROM ({_compared(names, "side, name")})
+                         ORDER BY change = 'same', lost_ns DESC, side, name""",
+            "steps": _compared("step_times", "step"),
+            "step_names": _step_names(),
+            "counts": _counts(),
+        }
+        return {name: database.sql(query).to_arrow_table() for name, query in queries.items()}
 
 
-def _steps(*runs: _Run) -> list[Row]:
+def _add(
+    database: "duckdb.DuckDBPyConnection",
+    name: str,
+    label: pa.Field,
+    pairs: dict[object, list[Estimate | None]],
+) -> None:
+    kinds = dict(zip(Estimate._fields, (pa.float64(), pa.float64(), pa.int64()), strict=True))
+    columns = {f"{run}_{field}": kind for run in _RUNS for field, kind in kinds.items()}
+    rows = [
+        {label.name: key}
+        | dict(zip(columns, (*(first or [None] * 3), *(second or [None] * 3)), strict=True))
+        for key, (first, second) in pairs.items()
+    ]
+    table = table_of(rows, {label.name: label.type} | columns)
+    database.from_arrow(engine.as_stream(table)).create(name)
+
+
+def _steps(*runs: _Run) -> dict[object, list[Estimate | None]]:
     """One step varies as much as the run's steps do."""
     spreads = [each.overall(True) if each.steps else Estimate(0, 0, 1) for each in runs]
 
@@ -187,21 +168,71 @@ def _steps(*runs: _Run) -> list[Row]:
             Estimate(row["time_ns"], usual.variance * usual.samples, usual.samples) if row else None
         )
 
-    return [
-        {"step": step} | compare(estimate(*pair, step) for pair in zip(runs, spreads, strict=True))
+    return {
+        step: [estimate(*pair, step) for pair in zip(runs, spreads, strict=True)]
         for step in sorted(runs[0].steps.keys() | runs[1].steps.keys())
-    ]
+    }
 
 
-def _counts(before: _Run, after: _Run) -> list[Row]:
-    rows = []
-    for side, name in sorted(before.counts.keys() | after.counts.keys()):
-        first, second = (each.counts.get((side, name), 0) for each in (before, after))
-        direction = (
-            "unchanged" if first == second else "increased" if second > first else "decreased"
-        )
-        change = "added" if not first else "removed" if not second else direction
-        rows.append(
-            {"side": side, "name": name, "change": change, "before": first, "after": second}
-        )
-    return sorted(rows, key=lambda row: -abs(row["after"] - row["before"]))
+def _by_step(has_steps: bool) -> str:
+    """Each name's time in each step, on a mean rank. It is steady unless all are warm-up."""
+    flags = """bool_or(is_warm_up) FILTER (run = 'RUN') AS RUN_is_warm_up,
+               bool_or(is_steady) FILTER (run = 'RUN') AS RUN_is_steady,
+               max(ranks) FILTER (run = 'RUN') AS RUN_ranks"""
+    sums = "(sum(total_ns) FILTER (run = 'RUN'))::DOUBLE AS RUN_total"
+    return f"""
+        CREATE TABLE by_step AS
+        SELECT *, {_for_both("RUN_total / RUN_ranks AS RUN_ns")}
+        FROM (SELECT side, name, step, {_for_both(sums)} FROM times WHERE {has_steps} GROUP BY ALL)
+        LEFT JOIN (
+            SELECT step, {_for_both(flags)}
+            FROM (SELECT *, NOT is_warm_up OR bool_and(is_warm_up) OVER (PARTITION BY run)
+                            AS is_steady FROM steps) GROUP BY step) USING (step)"""
+
+
+def _means(*runs: _Run) -> str:
+    """A name that a step lacks took no time in it."""
+    sums = """count(RUN_total) > 0 AS RUN_has, count(RUN_ns) FILTER (RUN_is_steady) AS RUN_found,
+              coalesce(fsum(RUN_ns) FILTER (RUN_is_steady), 0) AS RUN_sum,
+              coalesce(var_pop(RUN_ns) FILTER (RUN_is_steady), 0) AS RUN_among"""
+    counts = (f"{len(each.steady)} AS {run}_samples" for run, each in zip(_RUNS, runs, strict=True))
+    estimates = """
+        if(RUN_has, RUN_sum / RUN_samples, NULL) AS RUN_ns,
+        (RUN_found * (RUN_among + (RUN_sum / greatest(RUN_found, 1) - RUN_ns) ** 2)
+         + (RUN_samples - RUN_found) * RUN_ns ** 2)
+        / greatest(RUN_samples - 1, 1) / RUN_samples AS RUN_variance"""
+    return f"""(SELECT *, {_for_both(estimates)} FROM (
+        SELECT side, name, {_for_both(sums)}, {", ".join(counts)}
+        FROM by_step GROUP BY side, name))"""
+
+
+def _totals() -> str:
+    sums = """sum(if(run = 'RUN', total_ns, NULL))::DOUBLE AS RUN_ns,
+              sum(if(run = 'RUN', count, 0))::BIGINT AS RUN_samples,
+              sum(if(run = 'RUN', squares, 0)) AS RUN_squares"""
+    variance = """greatest(RUN_squares - RUN_ns * RUN_ns / RUN_samples, 0) * RUN_samples
+                  / greatest(RUN_samples - 1, 1) AS RUN_variance"""
+    return f"""(SELECT *, {_for_both(variance)}
+                FROM (SELECT side, name, {_for_both(sums)} FROM times GROUP BY ALL))"""
+
+
+def _step_names() -> str:
+    worst = f"""(
+        SELECT *, {_for_both("0 AS RUN_variance, 1 AS RUN_samples")},
+               row_number() OVER (PARTITION BY step ORDER BY gained, side, name) AS place
+        FROM (SELECT *, coalesce(before_ns, 0) - coalesce(after_ns, 0) AS gained FROM by_step)
+        WHERE NOT before_is_warm_up AND NOT after_is_warm_up AND gained < 0
+        QUALIFY place <= {_NAMES_PER_STEP})"""
+    compared = _compared(worst, "step, side, name, place")
+    return f"SELECT * EXCLUDE (place) FROM ({compared}) ORDER BY step, place"
+
+
+def _counts() -> str:
+    sums = "sum(if(run = 'RUN', count, 0))::BIGINT AS RUN"
+    return f"""
+        SELECT side, name,
+               CASE WHEN before = 0 THEN 'added' WHEN after = 0 THEN 'removed'
+                    WHEN after > before THEN 'increased' WHEN after < before THEN 'decreased'
+                    ELSE 'unchanged' END AS change, before, after
+        FROM (SELECT side, name, {_for_both(sums)} FROM counts GROUP BY ALL)
+        ORDER BY abs(after - before) DESC, side, name"""

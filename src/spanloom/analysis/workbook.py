@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 MOST_ROWS = 10_000  # of a ranking, for each source
+_LISTED_TRACKS = 32  # a list within a condition is searched one by one
 
 
 class Scope(NamedTuple):
@@ -65,6 +66,7 @@ class Workbook:
         self.is_steady = False
         self.made: set[str] = set()
         self._conditions: dict[str, str] = {}
+        self._found: dict[str, list[int]] = {}
         # Joins stream their left side and hold their right, as written. Left to guess, DuckDB
         # may hold every span's name.
         database.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
@@ -93,7 +95,10 @@ class Workbook:
                 if (ids := self._tracks(rule.tracks)) is None:
                     conditions.append(f"({rule.spans})")
                 elif ids:
-                    conditions.append(f"(track_id IN ({str(ids)[1:-1]}) AND ({rule.spans}))")
+                    listed = str(ids)[1:-1]
+                    if len(ids) > _LISTED_TRACKS:
+                        listed = f"SELECT track_id FROM all_tracks WHERE {rule.tracks}"
+                    conditions.append(f"(track_id IN ({listed}) AND ({rule.spans}))")
             self._conditions[role] = " OR ".join(conditions) or "false"
         return f"({' OR '.join(self._conditions[role] for role in roles)})"
 
@@ -108,10 +113,11 @@ class Workbook:
         """None stands for all."""
         if condition == "true":
             return None
-        return [
-            row["id"]
-            for row in self.rows(f"SELECT track_id AS id FROM all_tracks WHERE {condition}")
-        ]
+        if condition not in self._found:
+            query = f"SELECT list(track_id) FROM all_tracks WHERE {condition}"
+            self._found[condition] = self.database.execute(query).fetchall()[0][0] or []
+        ids = self._found[condition]
+        return None if ids and len(ids) == self.trace.row_count("tracks") else ids
 
 
 Recipe = Callable[[Workbook], str]

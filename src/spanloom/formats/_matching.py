@@ -9,7 +9,8 @@ from heapq import heappop, heappush
 import cython
 import pyarrow as pa
 from cython.cimports.libc.stdint import int64_t, uint64_t
-from cython.cimports.spanloom.model._columns import ABSENT, Memory, Rows, integers
+from cython.cimports.spanloom.formats._matching import BATCH_SHIFT, Pair
+from cython.cimports.spanloom.model._columns import ABSENT, Labels, Memory, Slice, integers
 
 Edge = cython.struct(
     time=int64_t,
@@ -18,13 +19,14 @@ Edge = cython.struct(
     track_id=int64_t,
     correlation=int64_t,
     args_at=int64_t,
+    category=int64_t,
 )
 
 
 @cython.final
 @cython.cclass
 class Stack:
-    """The open spans of a track or a tree, each as its edge's number and its time."""
+    """The open spans of a track or a lane, each as its edge's number and its time."""
 
     spans: Memory
     track_id: int64_t
@@ -39,33 +41,34 @@ class Stack:
 @cython.final
 @cython.cclass
 class Matcher:
+    """Each `Pair` goes to the bucket for its begin's batch."""
+
     unmatched = cython.declare(int64_t, visibility="readonly")
     unfinished = cython.declare(int64_t, visibility="readonly")
+    held_bytes = cython.declare(int64_t, visibility="readonly")
     lanes: object
-    pairs: Rows
+    categories: Labels
+    buckets: list
     by_track: dict
     by_tree: dict
+    pids: dict
     free_lanes: dict
     lane_counts: dict
 
-    def __init__(self, lanes: object) -> None:
-        self.lanes = lanes
-        self.pairs = Rows(5)
-        self.by_track, self.by_tree, self.free_lanes, self.lane_counts = {}, {}, {}, {}
+    def __init__(self, lanes: object, categories: Labels, batches: int) -> None:
+        self.lanes, self.categories = lanes, categories
+        self.buckets = [Memory() for _ in range(batches)]
+        self.by_track, self.by_tree, self.pids = {}, {}, {}
+        self.free_lanes, self.lane_counts = {}, {}
 
-    def match(self, edges: pa.RecordBatch) -> list[pa.Array]:
-        """Takes the fields of `Edge`, then the categories of async edges.
-
-        Gives for each end its begin's number, the duration, the track and its own last two fields.
-        """
-        *numbers, categories = edges.columns
-        columns = cython.declare(cython.pointer[int64_t][6])
-        for index, column in enumerate(numbers):
-            columns[index] = integers(column)
-        names: list = categories.to_pylist() if categories.null_count < len(categories) else []
+    def match(self, edges: pa.RecordBatch) -> None:
+        """Its first columns are the fields of `Edge`."""
+        columns = cython.declare(cython.pointer[int64_t][7])
+        for index in range(7):
+            columns[index] = integers(edges.column(index))
         row: cython.Py_ssize_t
-        stack: Stack
-        for row in range(len(categories)):
+        stack: Stack = None
+        for row in range(len(edges)):
             edge = Edge(
                 columns[0][row],
                 columns[1][row],
@@ -73,11 +76,13 @@ class Matcher:
                 columns[3][row],
                 columns[4][row],
                 columns[5][row],
+                columns[6][row],
             )
             if edge.kind > 1:
-                self.match_async(edge, names[row])
+                self.match_async(edge)
                 continue
-            stack = self.by_track.get(edge.track_id)
+            if stack is None or stack.track_id != edge.track_id:
+                stack = self.by_track.get(edge.track_id)
             if stack is None:
                 stack = self.by_track[edge.track_id] = Stack(edge.track_id)
             if edge.kind == 0:
@@ -86,29 +91,39 @@ class Matcher:
                 self.close(stack, edge)
             else:
                 self.unmatched += 1
-        return self.take()
 
-    def finish(self) -> list[pa.Array]:
-        """The spans still open, with no end and no duration."""
-        stacks = [stack for tree in self.by_tree.values() for stack in tree.values()]
+    def finish(self) -> None:
+        """The spans still open get no end and no duration."""
         open_spans: Stack
-        for open_spans in (*self.by_track.values(), *stacks):
+        for open_spans in self.by_track.values():
             while open_spans.spans.size:
-                self.close(open_spans, Edge(0, ABSENT, 1, 0, -1, -1))
-        return self.take()
+                self.close(open_spans, Edge(0, ABSENT, 1, 0, -1, -1, 0))
+
+    def take_pairs(self) -> dict[int, bytes]:
+        taken = {}
+        bucket: Memory
+        for number, bucket in enumerate(self.buckets):
+            if bucket.size:
+                taken[number] = cython.cast(cython.p_char, bucket.data)[: bucket.size]
+                self.buckets[number] = Memory()
+        self.held_bytes = 0
+        return taken
 
     @cython.cfunc
-    def match_async(self, edge: Edge, category: str) -> cython.void:
-        pid = self.lanes.pid(edge.track_id)
+    def match_async(self, edge: Edge) -> cython.void:
+        pid = self.pids.get(edge.track_id)
+        if pid is None:
+            pid = self.pids[edge.track_id] = self.lanes.pid(edge.track_id)
         tree: object = edge.kind >> 1
         by_process: dict = self.by_tree.get(tree)
         stack: Stack
         if edge.kind & 1 == 0:
             if by_process is None:
                 by_process = self.by_tree[tree] = {}
-            if pid not in by_process:
-                by_process[pid] = self.borrow_lane(pid, category)
-            self.open(by_process[pid], edge)
+            stack = by_process.get(pid)
+            if stack is None:
+                stack = by_process[pid] = self.borrow_lane(pid, edge.category)
+            self.open(stack, edge)
         elif by_process is None:
             self.unmatched += 1
         else:
@@ -122,13 +137,17 @@ class Matcher:
                     del self.by_tree[tree]
 
     @cython.cfunc
-    def borrow_lane(self, pid: str, category: str) -> Stack:
+    def borrow_lane(self, pid: str, category: int64_t) -> Stack:
         key = pid, category
-        free: list = self.free_lanes.setdefault(key, [])
+        free: list = self.free_lanes.get(key)
         if free:
-            return Stack(heappop(free), free)
+            return self.by_track[heappop(free)]
         number = self.lane_counts[key] = self.lane_counts.get(key, 0) + 1
-        return Stack(self.lanes.add_lane(pid, f"{category or 'async'} #{number}"), free)
+        text: Slice = self.categories.text.at(category)
+        name = cython.cast(cython.p_char, text.start)[: text.size].decode() or "async"
+        track_id = self.lanes.add_lane(pid, f"{name} #{number}")
+        self.by_track[track_id] = Stack(track_id, self.free_lanes.setdefault(key, []))
+        return self.by_track[track_id]
 
     @cython.cfunc
     def open(self, stack: Stack, edge: Edge) -> cython.void:
@@ -143,13 +162,8 @@ class Matcher:
         if edge.number == ABSENT or duration < 0:
             duration = ABSENT
             self.unfinished += 1
-        pair = self.pairs.add()
-        pair[0], pair[1], pair[2] = span[0], duration, stack.track_id
-        pair[3], pair[4] = edge.correlation, edge.args_at
-
-    @cython.cfunc
-    def take(self) -> list:
-        kinds = pa.int64(), pa.int64(), pa.int32(), pa.int64(), pa.int64()
-        columns = [self.pairs.column(field, kind) for field, kind in enumerate(kinds)]
-        self.pairs.clear()
-        return columns
+        bucket: Memory = self.buckets[span[0] >> BATCH_SHIFT]
+        cython.cast(cython.pointer[Pair], bucket.extend(cython.sizeof(Pair)))[0] = Pair(
+            span[0], duration, stack.track_id, edge.correlation, edge.args_at
+        )
+        self.held_bytes += cython.sizeof(Pair)

@@ -1,12 +1,17 @@
-from typing import BinaryIO
+from collections.abc import Iterator
 
 import pyarrow as pa
 
-class Spool:
-    def take(
-        self, tracks: pa.Array, times: pa.Array, kinds: pa.Array, args: pa.Array
-    ) -> tuple[pa.Buffer, pa.Array, pa.Array]: ...
+from spanloom.model._columns import Events, Labels
 
-def merged_args(
-    begins: BinaryIO, begin_places: pa.Array, ends: BinaryIO, end_places: pa.Array
-) -> pa.Array: ...
+class Arrivals:
+    are_in_order: bool
+    def note(self, edges: pa.RecordBatch) -> None: ...
+
+class Numbering:
+    categories: Labels
+    def take(self, edges: pa.RecordBatch, batch: int) -> tuple[list[pa.Array], pa.Buffer]: ...
+
+class Joiner:
+    def __init__(self, descriptor: int) -> None: ...
+    def join(self, edges: pa.RecordBatch, pairs: bytes) -> Iterator[Events]: ...

@@ -1,23 +1,21 @@
 """Join begins and ends into spans, in whatever order they arrived.
 
-They wait on disk until the last has come. Only their narrow columns are sorted by time and
-matched. Names stay in arrival order and meet their durations afterwards. Arguments, which can be
-of any size, stay out of the database, in a file of lines.
+They wait on disk, in batches, until the last has come. Only their numbers are matched, after a sort
+by time if they need one. The batches are then read again, and each begin meets its duration.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from spanloom.formats._matching import Matcher
-from spanloom.formats._spool import Spool, merged_args
+from spanloom.formats._spool import Arrivals, Joiner, Numbering
 from spanloom.model import engine
-from spanloom.model._columns import counting
 from spanloom.model.notices import Notices
-from spanloom.model.schema import LABEL, Batch, schema_of
+from spanloom.model.schema import LABEL, SCHEMAS, Batch, schema_of
 
 # `kind` has its lowest bit set for an end. The other bits tell one tree of async spans from
 # another, and are 0 for spans that belong to their track.
@@ -31,18 +29,11 @@ EDGES = schema_of(
     args=pa.string(),
     optional="correlation",
 )
-_SPOOLED = pa.schema(
-    [*list(EDGES)[:-1], ("edge", pa.int64()), ("args_at", pa.int64()), ("turn", pa.int32())]
+_NUMBERS = pa.schema(
+    (name, pa.int64())
+    for name in ("time_ns", "edge", "kind", "track", "correlation", "args_at", "category", "turn")
 )
-_PAIRS = pa.schema(
-    [
-        ("edge", pa.int64()),
-        ("duration_ns", pa.int64()),
-        ("track_id", pa.int32()),
-        ("correlation", pa.int64()),
-        ("args_at", pa.int64()),
-    ]
-)
+_HELD_BYTES = 32 << 20
 
 
 class Lanes(Protocol):
@@ -53,62 +44,65 @@ class Lanes(Protocol):
 class Pairing:
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch.absolute()
-        self._spool = Spool()
-        self._edges: pq.ParquetWriter | None = None
-        self._count = 0
+        self._arrivals = Arrivals()
+        self._sizes: list[int] = []
 
     def add(self, columns: Sequence[pa.Array]) -> None:
-        self._edges = self._edges or self._open("edges", _SPOOLED, ["name", "category"])
-        track, _, _, time, kind, _, args = columns
-        lines, places, turns = self._spool.take(track, time, kind, args)
-        with (self._scratch / "args").open("ab") as file:
-            file.write(lines)
-        spooled = [*columns[:-1], counting(self._count, len(track)), places, turns]
-        self._edges.write_batch(pa.RecordBatch.from_arrays(spooled, schema=_SPOOLED))
-        self._count += len(track)
+        """As `Events.columns` gives them for `EDGES`."""
+        self._arrivals.note(edges := pa.RecordBatch.from_arrays(columns, schema=EDGES))
+        with pa.OSFile(str(self._scratch / "edges"), "a" if self._sizes else "w") as file:
+            start = file.tell()
+            Batch("edges", edges).encode(file)
+            self._sizes.append(file.tell() - start)
 
     def spans(self, lanes: Lanes, notices: Notices) -> Iterator[Batch]:
-        if self._edges is None:
+        if not self._sizes:
             return
-        self._edges.close()
+        with (self._scratch / "args").open("w+b") as end_args:
+            held = self._match(lanes, notices, end_args)
+            end_args.flush()
+            joiner = Joiner(end_args.fileno())
+            for number, edges in enumerate(self._batches()):
+                spilled = self._scratch / f"pairs-{number}"
+                pairs = (spilled.read_bytes() if spilled.exists() else b"") + held.pop(number, b"")
+                for spans in joiner.join(edges, pairs):
+                    yield Batch.of_columns("spans", spans.columns(SCHEMAS["spans"]))
+
+    def _match(self, lanes: Lanes, notices: Notices, end_args: BinaryIO) -> dict[int, bytes]:
+        """The pairs by their begin's batch, but for those that are spilled."""
+        numbering = Numbering()
+        matcher = Matcher(lanes, numbering.categories, len(self._sizes))
+
+        def numbered() -> Generator[pa.RecordBatch]:
+            for number, edges in enumerate(self._batches()):
+                columns, args = numbering.take(edges, number)
+                end_args.write(args)
+                yield pa.RecordBatch.from_arrays(columns, schema=_NUMBERS)
+
+        in_order = numbered() if self._arrivals.are_in_order else self._sorted(numbered())
+        with closing(in_order):
+            for batch in in_order:
+                matcher.match(batch)
+                if matcher.held_bytes > _HELD_BYTES:
+                    for number, pairs in matcher.take_pairs().items():
+                        with (self._scratch / f"pairs-{number}").open("ab") as file:
+                            file.write(pairs)
+        matcher.finish()
+        notices.add("unmatched_end", matcher.unmatched)
+        notices.add("unfinished_span", matcher.unfinished)
+        return matcher.take_pairs()
+
+    def _sorted(self, batches: Iterator[pa.RecordBatch]) -> Generator[pa.RecordBatch]:
+        with pa.ipc.new_stream(path := str(self._scratch / "numbers"), _NUMBERS) as file:
+            for batch in batches:
+                file.write_batch(batch)
         pa.default_memory_pool().release_unused()
-        edges, pairs = (engine.read_parquet([self._scratch / name]) for name in ("edges", "pairs"))
-        matcher = Matcher(lanes)
-        with engine.connect(self._scratch / "spill") as database:
-            in_time_order = database.sql(f"""
-                SELECT time_ns, edge, kind, track_id::BIGINT, coalesce(correlation, -1), args_at,
-                       CASE WHEN kind > 1 THEN category END
-                FROM {edges} ORDER BY time_ns, turn, edge""")
-            with self._open("pairs", _PAIRS, []) as matched:
-                for batch in in_time_order.to_arrow_reader(engine.BATCH_ROWS):
-                    matched.write_batch(_pairs(matcher.match(batch)))
-                matched.write_batch(_pairs(matcher.finish()))
-            notices.add("unmatched_end", matcher.unmatched)
-            notices.add("unfinished_span", matcher.unfinished)
-            spans = database.sql(f"""
-                SELECT pair.track_id, name, category, time_ns, duration_ns,
-                       coalesce(begin.correlation, nullif(pair.correlation, -1)),
-                       begin.args_at, pair.args_at
-                FROM (FROM {edges} WHERE kind & 1 = 0) AS begin
-                POSITIONAL JOIN (FROM {pairs} ORDER BY edge) AS pair""")
-            for batch in spans.to_arrow_reader(engine.BATCH_ROWS // 4):
-                yield from self._with_args(batch)
+        with pa.OSFile(path) as source, engine.connect(self._scratch / "spill") as database:
+            reader = pa.ipc.open_stream(source)
+            rows = database.from_arrow(engine.as_stream(reader)).order("time_ns, turn, edge")
+            yield from rows.to_arrow_reader(engine.BATCH_ROWS)
 
-    def _with_args(self, batch: pa.RecordBatch) -> Iterator[Batch]:
-        path = self._scratch / "args"
-        with path.open("rb") as begins, path.open("rb") as ends:
-            while batch.num_rows:
-                args = merged_args(begins, batch.column(6), ends, batch.column(7))
-                track, name, category, *times = batch.slice(0, len(args)).columns[:6]
-                labels = name.dictionary_encode(), category.dictionary_encode()
-                yield Batch.of_columns("spans", [track, *labels, *times, args])
-                batch = batch.slice(len(args))
-
-    def _open(self, name: str, schema: pa.Schema, labels: list[str]) -> pq.ParquetWriter:
-        return pq.ParquetWriter(
-            self._scratch / name, schema, use_dictionary=labels, write_statistics=False
-        )
-
-
-def _pairs(columns: list[pa.Array]) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays(columns, schema=_PAIRS)
+    def _batches(self) -> Generator[pa.RecordBatch]:
+        with pa.OSFile(str(self._scratch / "edges")) as file:
+            for size in self._sizes:
+                yield Batch.decode("edges", file.read_buffer(size)).rows

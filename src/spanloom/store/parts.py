@@ -16,6 +16,7 @@ from spanloom.store import folders
 from spanloom.store.manifest import METADATA_NAME, Part
 
 _SPAN_ID = pa.field("span_id", pa.int64(), nullable=False)
+_FEW_LABELS = 10_000
 
 
 def part_name(table: str, number: int) -> str:
@@ -41,13 +42,17 @@ def write_metadata(folder: Path, metadata: Mapping[str, object]) -> str:
 
 def write_part(path: Path, table: pa.Table) -> Part:
     """Returns once the file is on disk."""
-    labels = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
+    labels = [field.name for field in table.schema if _repeats(table[field.name])]
+    for name in labels:
+        table = table.set_column(
+            table.schema.get_field_index(name), table.field(name), table[name].unify_dictionaries()
+        )
     numbers = [field.name for field in table.schema if pa.types.is_integer(field.type)]
     rising = [
         name for name in numbers if name.endswith(("start_ns", "time_ns", "_id", "correlation"))
     ]
     pq.write_table(
-        table.unify_dictionaries(),
+        table,
         path.absolute(),  # or pyarrow would expand a leading ~
         compression="zstd",
         compression_level=1,
@@ -59,6 +64,13 @@ def write_part(path: Path, table: pa.Table) -> Part:
     )
     folders.sync(path)
     return Part(file=path.name, rows=table.num_rows, bytes=path.stat().st_size)
+
+
+def _repeats(column: pa.ChunkedArray) -> bool:
+    """A dictionary of labels that are mostly distinct saves nothing, and is slow to make."""
+    return pa.types.is_dictionary(column.type) and sum(
+        len(chunk.dictionary) for chunk in column.chunks
+    ) <= max(_FEW_LABELS, len(column) // 2)
 
 
 @contextmanager

@@ -38,6 +38,7 @@ class PerfettoReader:
         self._described: dict[int, Fields] = {}
         self._threads: dict[tuple[object, object], int] = {}
         self._ids: dict[object, int] = {}
+        self._keys: list[object] = []
         self._counters: dict[int, tuple[int, bytes, bytes, int, bool]] = {}
         self._names, self._named_at = dict[object, str](), 0
         self._links: pq.ParquetWriter | None = None
@@ -125,7 +126,9 @@ class PerfettoReader:
     # For the pairing of async spans.
 
     def pid(self, track_id: int) -> str:
-        return str(self._row(list(self._ids)[track_id])["pid"])
+        if track_id >= len(self._keys):
+            self._keys = list(self._ids)
+        return str(self._row(self._keys[track_id])["pid"])
 
     def add_lane(self, pid: str, name: str) -> int:
         return self._ids.setdefault((pid, name, len(self._ids)), len(self._ids))
