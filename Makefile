@@ -31,8 +31,8 @@ lint: $(VENV)/compiled node_modules/installed
 	node_modules/.bin/tsc
 	node_modules/.bin/biome check --error-on-warnings
 
-fuzz: $(VENV)/compiled  ## under AddressSanitizer; make fuzz ROUNDS=10000 SEED=1
-	$(BIN)/python tests/fuzz.py $(or $(ROUNDS),600) $(SEED)
+fuzz: $(VENV)/compiled  ## under AddressSanitizer; make fuzz TIME=600 SEED=1 ONLY=aie
+	$(BIN)/python tests/fuzz.py $(or $(TIME),1) $(or $(SEED),0) $(ONLY)
 
 # The peers get an environment of their own, where spanloom is installed as users install it.
 bench: $(BENCH)/installed  ## make bench ARGS=trace.json

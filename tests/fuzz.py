@@ -1,5 +1,6 @@
-"""Fuzz the readers and the index under AddressSanitizer and UBSan: `fuzz.py ROUNDS [SEED]`.
+"""Fuzz every parser under AddressSanitizer and UBSan: `fuzz.py SECONDS [SEED [TARGET...]]`.
 
+Each gets that much CPU time.
 It builds a sanitized copy of the package in build/sanitized, and runs itself again on that.
 Any input must give a refusal or valid rows, and the same rows wherever its blocks are cut.
 """
@@ -12,6 +13,8 @@ import struct
 import subprocess
 import sys
 import tempfile
+import time
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -184,21 +187,35 @@ def fuzz_index(seed):
         check_random_trace(seed, Path(folder, "random.loom"))
 
 
-def fuzz(rounds, seed):
+def targets(source):
+    import fuzz_files
+    from xrt_support import fuzz_xrt
+
+    packets = cache(lambda: b"".join(fuzz_export(source.getrandbits(32)) for _ in range(3)))
+    return {
+        "chrome": lambda source: (fuzz_scanner(source), fuzz_reader(source)),
+        "perfetto": lambda source: fuzz_packets(source, packets()),
+        "armnn": fuzz_armnn,
+        "xrt": fuzz_xrt,
+        "ring": fuzz_ring,
+        "index": lambda source: fuzz_index(source.getrandbits(32)),
+    } | {name[5:]: each for name, each in vars(fuzz_files).items() if name.startswith("fuzz_")}
+
+
+def fuzz(seconds, seed=0, *names):
     import spanloom
 
     assert BUILD in Path(spanloom.__file__).parents
-    source = random.Random(seed)
-    packets = b"".join(fuzz_export(source.getrandbits(32)) for _ in range(3))
-    for _ in range(rounds):
-        fuzz_packets(source, packets)
-        fuzz_armnn(source)
-        fuzz_scanner(source)
-        fuzz_reader(source)
-        fuzz_ring(source)
-    for _ in range(rounds // 100):
-        fuzz_index(source.getrandbits(32))
-    print(f"fuzzed {rounds:,} files, {400 * rounds:,} events and {20 * rounds:,} rings")
+    for name, target in targets(source := random.Random(int(seed))).items():
+        if name in names or not names:
+            with tempfile.TemporaryDirectory() as os.environ["SPANLOOM_CACHE_DIR"]:
+                source.seed(int(seed))
+                target(source)  # loads its modules
+                end, rounds = time.process_time() + float(seconds), 1
+                while time.process_time() < end:
+                    target(source)
+                    rounds += 1
+            print(f"fuzzed {name}: {rounds:,} rounds", flush=True)
 
 
 def build_and_fuzz():
@@ -221,6 +238,6 @@ def build_and_fuzz():
 
 if __name__ == "__main__":
     if "libasan" in os.environ.get("LD_PRELOAD", ""):
-        fuzz(int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0)
+        fuzz(*sys.argv[1:])
     else:
         build_and_fuzz()

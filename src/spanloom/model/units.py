@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Collection, Mapping
 
-_QUANTITY = re.compile(r"\s*(\d{1,18}(?:\.\d*)?(?:e[-+]?\d\d?)?|\.\d+)\s*(\S*)\s*", re.IGNORECASE)
+_QUANTITY = re.compile(r"\s*(\d{1,18}(?:\.\d*)?(?:e[-+]?\d\d?)?|\.\d+)\s*+(\S*+)\s*", re.IGNORECASE)
 _SIZES = {
     prefix + ending: 1024**power
     for power, prefix in enumerate(["", "k", "m", "g"])
