@@ -49,7 +49,9 @@ def test_the_example_is_listed_recorded_and_in_the_docs(declare, record, run):
         "torch",
         "opencl",
         "nvml",
+        "armnn",
         "ascend",
+        "xrt",
         "pressure",
     ]
     assert listed["pressure"]["available"] and all(

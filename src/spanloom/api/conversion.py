@@ -1,5 +1,6 @@
 """Turn a foreign file into a `.loom`, and never serve a stale one from the cache."""
 
+import hashlib
 import io
 import os
 import shutil
@@ -43,9 +44,9 @@ def convert(name: str, folder: Path) -> None:
             return
 
 
-def _entry(file: io.FileIO, name: str, version: object) -> cache.Entry:
+def _entry(file: io.FileIO, name: str, version: tuple[int, ...]) -> cache.Entry:
     def fill(folder: Path) -> None:
-        if _version(file) != version:  # while we waited for another process
+        if _version(file) != version[:4]:  # while we waited for another process
             raise _ChangedError
         file.seek(0)
         with engine.loading():
@@ -89,24 +90,44 @@ def _open(name: str) -> io.FileIO:
 
 
 def _version(file: io.FileIO) -> tuple[int, ...] | None:
+    return _version_from(os.fstat(file.fileno()))
+
+
+def _version_from(status: os.stat_result) -> tuple[int, ...] | None:
     """What changes whenever a file does: `ctime` cannot be set back. None for a pipe."""
-    status = os.fstat(file.fileno())
     if not stat.S_ISREG(status.st_mode):
         return None
     return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
 
 
 def _settled_version(file: io.FileIO) -> tuple[int, ...] | None:
-    """The version, once its clock tick is over, so that any later write makes another."""
-    if isinstance(file.name, int) or (version := _version(file)) is None:
+    """A file that is read along with others has a digest of their versions after its own."""
+    from spanloom.formats.companions import companions_of
+
+    if isinstance(file.name, int) or (version := _settled(_version(file))) is None:
         return None
-    tick_ns = 20_000_000 if version[0] % 10**9 else 2 * 10**9
-    if abs(age_ns := time.time_ns() - version[0]) < tick_ns:
-        time.sleep((tick_ns - age_ns) / 1e9)
+    if not (others := companions_of(Path(os.fsdecode(file.name)))):
+        return version
+    versions = [(os.path.realpath(path), _version_at(path)) for path in others]
+    return *version, int.from_bytes(hashlib.blake2b(ascii(versions).encode()).digest()[:16])
+
+
+def _version_at(path: Path) -> tuple[int, ...] | None:
+    with suppress(OSError, ValueError):
+        return _settled(_version_from(path.stat()))
+    return None
+
+
+def _settled(version: tuple[int, ...] | None) -> tuple[int, ...] | None:
+    """The version, once its clock tick is over, so that any later write makes another."""
+    if version:
+        tick_ns = 20_000_000 if version[0] % 10**9 else 2 * 10**9
+        if abs(age_ns := time.time_ns() - version[0]) < tick_ns:
+            time.sleep((tick_ns - age_ns) / 1e9)
     return version
 
 
-def cached_slices(paths: Sequence[Path], name: str) -> cache.Entry:
+def cached_set(paths: Sequence[Path], name: str) -> cache.Entry:
     """The conversion of several files as one trace."""
 
     def fill(folder: Path) -> None:

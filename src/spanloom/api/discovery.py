@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from spanloom.formats.xrt import runs
 from spanloom.model import limits
 from spanloom.model.errors import TraceError
 from spanloom.model.labels import stem_of
@@ -18,10 +19,12 @@ _SLICE = re.compile(r"(.*)_slice_(\d{1,9})_(\d+)\.json(?:\.gz|\.zst)?")
 _PACKED = re.compile(r"\.(gz|zst)$", re.IGNORECASE)
 # What lies beside traces, and is never one or holds the same run again.
 _OTHER = re.compile(
-    r"\..*|profiler_(info|metadata).*|.*\.(csv|db|log|md|txt|py|pt|pth|pb|html|png|safetensors|ckpt|bin|yaml|yml)",
+    r"\..*|profiler_(info|metadata).*|.*\.(csv|db|log|md|txt|py|pt|pth|pb|html|png|safetensors|ckpt|bin|yaml|yml|ini|xclbin)",
     re.IGNORECASE,
 )
-LIKE_A_TRACE = re.compile(r".*(\.gz|\.zst|\.loom|(trace|rank|profile).*\.jsonl?)", re.IGNORECASE)
+LIKE_A_TRACE = re.compile(
+    r".*(\.gz|\.zst|\.loom|run_summary|(trace|rank|profile).*\.jsonl?)", re.IGNORECASE
+)
 
 
 def is_stored(path: Path) -> bool:
@@ -74,8 +77,15 @@ def _each_set_once(files: list[Path]) -> list[Path]:
     return [*kept, *sets.values()]
 
 
-def slices_with(path: Path) -> list[Path]:
-    """Its whole set, or none if it is no slice. As for msprof, the newest of a number counts."""
+def set_with(path: Path) -> list[Path]:
+    """The files that it stands for, if it is a slice or heads an XRT run that has no summary."""
+    if run := runs.headed_by(path):
+        return [path, *(each for each in run.paths() if each != path and each.is_file())]
+    return _slices_with(path)
+
+
+def _slices_with(path: Path) -> list[Path]:
+    """As for msprof, the newest of a number counts."""
     if not (own := _SLICE.fullmatch(path.name)):
         return []
     matches = filter(None, map(_SLICE.fullmatch, sorted(os.listdir(path.parent))))
@@ -88,17 +98,24 @@ def candidates(root: Path) -> list[Path]:
     """Files and `.loom` folders, in the order of their names; and folders that cannot be listed."""
     found, waiting, seen, count = [], [root], {root.resolve()}, 0
     while waiting:
-        folder = waiting.pop()
+        folder, taken = waiting.pop(), []
         try:
             entries = sorted(folder.iterdir())
             if (count := count + len(entries)) > limits.FOLDER_ENTRIES:
                 raise TraceError(
                     f"{root}: holds over {limits.FOLDER_ENTRIES:,} files; name a folder of traces"
                 )
+            xrt_runs = runs.runs_among(entries)
             entries = _worth_opening(folder, entries)
         except OSError:
             found.append(folder)
             continue
+        for head, run in xrt_runs.items():  # a summary's files may be in a folder below
+            if Path(os.path.realpath(head)) not in seen:
+                found.append(head)
+            covered = [head, *run.paths(), *filter(runs.is_named_summary, entries)]
+            taken += [Path(os.path.realpath(path)) for path in covered if os.path.isfile(path)]
+        seen.update(taken)
         for entry in entries:
             if (real := Path(os.path.realpath(entry))) not in seen:
                 seen.add(real)

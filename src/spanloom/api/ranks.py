@@ -44,7 +44,7 @@ def open_folder(folder: Path, name: str, cluster: "Cluster | None") -> Opened:
     found = _each_once(
         [_look_at(path, shared if path.is_relative_to(shared) else folder) for path in paths]
     )
-    if len(found) == 1 and found[0].rank is None and (whole := _joined_slices(found[0], name)):
+    if len(found) == 1 and found[0].rank is None and (whole := _joined(found[0], name)):
         return whole
     is_temporary = any(each.version is None for each in found)
     listing = [(os.path.relpath(each.path, folder), each.rank, each.version) for each in found]
@@ -59,15 +59,15 @@ def _look_at(path: Path, shared: Path) -> _Found:
         with naming(path):
             if not path.is_dir():
                 version = conversion.version_of(str(path))
-                slices = [
+                members = [
                     (each.name, conversion.version_of(str(each)))
-                    for each in discovery.slices_with(path)
+                    for each in discovery.set_with(path)
                 ]
                 exported = conversion.exported_from(path)
                 runs = exported or [manifest.file_identity(path.name, conversion.stamp_of(version))]
                 rank = discovery.rank_of(path, shared)
                 return _Found(
-                    path, rank, (version, slices), frozenset(runs), is_export=bool(exported)
+                    path, rank, (version, members), frozenset(runs), is_export=bool(exported)
                 )
             os.listdir(path)
             held = manifest.read(path)
@@ -92,19 +92,19 @@ def _each_once(found: list[_Found]) -> list[_Found]:
 
 
 def _is_one_file(path: Path) -> bool:
-    return not path.is_dir() and not discovery.slices_with(path)
+    return not path.is_dir() and not discovery.set_with(path)
 
 
-def _joined_slices(found: _Found, name: str) -> Opened | None:
-    if found.fault or not (slices := discovery.slices_with(found.path)):
+def _joined(found: _Found, name: str) -> Opened | None:
+    if found.fault or not (members := discovery.set_with(found.path)):
         return None
-    entry = conversion.cached_slices(slices, str(found.path))
+    entry = conversion.cached_set(members, str(found.path))
     return Opened(StoredTrace(entry.path, name), entry)
 
 
 def _try_opening(found: _Found) -> Opened | str:
     try:
-        return found.fault or _joined_slices(found, str(found.path)) or open_any(str(found.path))
+        return found.fault or _joined(found, str(found.path)) or open_any(str(found.path))
     except NotATraceError as error:
         return str(error)
 
@@ -126,11 +126,12 @@ def _merge(
         for each, opened in zip(batch, in_parallel("Reading", _try_opening, batch), strict=True):
             path = each.path
             with nullcontext() if isinstance(opened, str) else closing(opened):
-                if isinstance(opened, str) or not (tracks := opened.stored.rows("tracks")):
+                if isinstance(opened, str) or not _has_news(opened.stored):
                     if discovery.LIKE_A_TRACE.fullmatch(path.name) or path.is_dir():
                         cause = opened if isinstance(opened, str) else f"{path}: has no events"
                         notices.add("skipped_file", detail=cause)
                     continue
+                tracks = opened.stored.rows("tracks")
                 own = {track["rank"] for track in tracks} - {None}
                 rank = min(own) if len(own) == 1 else None if own else each.rank
                 base_ns = _base_ns(opened.stored)
@@ -156,6 +157,11 @@ def _merge(
         numbers = {clock: number for number, clock in enumerate(dict.fromkeys(clocks))}
         _align(merger, [numbers[clock] for clock in clocks], name, root, notices, cluster)
     merger.write(notices)
+
+
+def _has_news(trace: StoredTrace) -> bool:
+    """An XRT run that crashed may have no events, but it says why."""
+    return trace.manifest["sources"][0]["format"] == "xrt" or bool(trace.rows("tracks"))
 
 
 def _base_ns(trace: StoredTrace) -> int:

@@ -10,7 +10,13 @@ from spanloom import inject
 
 
 class Launch:
-    def __init__(self, parent_pid: int, *, is_running: bool) -> None:
+    def __init__(
+        self, parent_pid: int, *, is_running: bool, command: Sequence[str] = (), directory: str = ""
+    ) -> None:
+        self.command = tuple(command)
+        """The program and its arguments, unless it `is_running`."""
+        self.directory = directory
+        """Where it starts; empty for the current directory."""
         self.parent_pid = parent_pid
         """The process that is about to start the program, or the program if it `is_running`."""
         self.is_running = is_running

@@ -1,6 +1,7 @@
 """A backend's handle on the recording."""
 
 import itertools
+import json
 import math
 import signal
 import threading
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from spanloom.backends.counters import Counter, CounterStatus, is_selected
+from spanloom.backends.pauses import Pauses
 from spanloom.backends.timeline import Guids, Timeline
 from spanloom.model import units
 from spanloom.model.errors import SettingsError
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 Value = TypeVar("Value")
 
+METADATA_SUFFIX = ".metadata"
 _HELD_ROWS = 512
 _LEAST_PERIOD_S = 0.001
 
@@ -57,6 +60,7 @@ class Profiling:
         self._lock = threading.RLock()
         self._timeline = Timeline(self)
         self._bulk: Bulk | None = None
+        self._pauses = Pauses()
 
     def option(self, name: str, read: Callable[[str], Value]) -> Value:
         """The user's value or the default. If `read` raises `ValueError`, nothing is run."""
@@ -213,9 +217,16 @@ class Profiling:
         with self._lock:
             page, stem = self._attachment.control, self.spool / self.item
             self._bulk = self._bulk or Bulk(page, stem, self.keep_alive)
-            batch = self._bulk.unpaused(Batch(table, rows)) if heeds_pauses else Batch(table, rows)
-            if batch.rows.num_rows:
-                self._bulk.send(batch)
+            self._pauses.note(page)
+            if (rows := self._pauses.outside(rows) if heeds_pauses else rows).num_rows:
+                self._bulk.send(Batch(table, rows))
+
+    def set_metadata(self, key: str, value: object) -> None:
+        """A JSON value for the finished trace's `metadata`. The recorder's own keys stay."""
+        text, path = json.dumps(value), self.spool / f"{self.item}{METADATA_SUFFIX}"
+        if self.is_recording:
+            with self._lock, path.open("a") as file:
+                file.write(f"[{json.dumps(str(key))}, {text}]\n")
 
     def notice(self, message: str, count: int = 1, kind: str = "item_incomplete") -> None:
         """Tell the user of something that could not be recorded."""
@@ -231,6 +242,8 @@ class Profiling:
     def commit(self) -> None:
         """Hand over what has been reported. This follows each call of the backend anyway."""
         with self._lock:
+            if self._attachment:
+                self._pauses.note(self._attachment.control)
             rows, self._rows = self._rows, defaultdict(list)
             for section in sorted(rows):  # "began" before "ended"
                 feed.send(section, rows[section])

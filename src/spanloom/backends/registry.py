@@ -17,6 +17,7 @@ _BUILT_IN = {
     "nvml": "nvml:Nvml",
     "armnn": "armnn:ArmNN",
     "ascend": "ascend:Ascend",
+    "xrt": "xrt.item:Xrt",
 }
 
 

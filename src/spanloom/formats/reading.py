@@ -1,16 +1,21 @@
 """Any foreign trace as batches, told by its content."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from spanloom.formats import restoring
+from spanloom.formats.aie.detect import is_words
 from spanloom.formats.chrome.counters import name_and_unit
 from spanloom.formats.chrome.reader import ChromeReader
 from spanloom.formats.stream import Stream, as_utf8
-from spanloom.model.errors import TraceError
+from spanloom.formats.tracks import TrackList
+from spanloom.formats.xrt import detect as xrt
+from spanloom.formats.xrt import runs
+from spanloom.model.errors import NotATraceError, TraceError
 from spanloom.model.notices import Notices
 from spanloom.model.schema import Batch
 
@@ -32,7 +37,7 @@ def header_of(stream: Stream) -> restoring.Header | None:
 
 
 class Reading:
-    """`streams` are one file, or the slices of one trace. The rest is known after `batches`."""
+    """`streams` are one file, or the files of one trace. The rest is known after `batches`."""
 
     def __init__(
         self, streams: Iterator[Stream], name: str, notices: Notices, scratch: Path
@@ -50,6 +55,8 @@ class Reading:
 
             if order := byte_order(head):
                 return "armnn", read_capture(stream, order, notices, self.metadata)
+        if found := self._of_amd(stream, head):
+            return found
         text = head.decode(json.detect_encoding(head), "replace")
         if '"ArmNN"' in text:
             from spanloom.formats.armnn.profiler import OPENING, read_profile
@@ -57,6 +64,33 @@ class Reading:
             if OPENING.search(text):
                 return "armnn", read_profile(as_utf8(stream), self._name, notices)
         return None
+
+    def _of_amd(self, stream: Stream, head: bytes) -> tuple[str, Iterator[Batch]] | None:
+        name = self._name
+        path = Path(name) if name != "-" and os.path.isfile(name) else None
+        if xrt.is_vtf(head):
+            from spanloom.formats.xrt.reader import read_file
+
+            return "xrt", read_file(stream, name, self._notices, self.metadata)
+        if xrt.is_run_summary(head):
+            if not path:
+                raise NotATraceError(f"{name}: a run summary only lists files, so open it by name")
+            return self._of_run(runs.summarised_by(path))
+        if cause := xrt.refusal(name, head):
+            raise NotATraceError(f"{name}: {cause}")
+        return ("aie", self._words(stream, path)) if is_words(head) else None
+
+    def _of_run(self, run: runs.Run) -> tuple[str, Iterator[Batch]]:
+        from spanloom.formats.xrt.reader import read_run
+
+        return "xrt", read_run(run, self._notices, self.metadata)
+
+    def _words(self, stream: Stream, path: Path | None) -> Iterator[Batch]:
+        from spanloom.formats.aie.reader import read_words
+
+        tracks = TrackList()
+        yield from read_words(stream, self._name, tracks, self._notices, self.metadata, path)
+        yield tracks.batch()
 
     def _of_set(self, stream: Stream, first: restoring.Header | None) -> Stream:
         if (restoring.header_of(stream) or {}).get("set") != (first or {}).get("set"):
@@ -66,9 +100,10 @@ class Reading:
         return stream
 
     def batches(self, count: int | None) -> Iterator[Batch]:
-        """`count` is that of the slices, if a set of them is being read."""
+        """`count` is that of the files, if a set of them is being read."""
         first = next(self._streams)
-        if found := self._of_vendor(first):
+        run = runs.headed_by(Path(self._name)) if count else None
+        if found := self._of_run(run) if run else self._of_vendor(first):
             self.format, batches = found
             yield from batches
             return

@@ -1,8 +1,11 @@
 """What the recorder itself says in a trace: its clock, its pauses, and what never came."""
 
+import json
 import time
+from contextlib import suppress
 
 from spanloom.backends.counters import is_selected
+from spanloom.backends.profiling import METADATA_SUFFIX
 from spanloom.probe.control import Control
 from spanloom.recorder.offload import Offloader
 from spanloom.recorder.rings import RingFolder
@@ -41,5 +44,16 @@ def close(offloader: Offloader, rings: RingFolder, end_ns: int, exit_status: int
     for pattern in settings.counters:
         if not any(is_selected(item, name, [pattern]) for item, name in counters):
             offloader.count("unknown_counter", pattern)
+    _add_metadata(offloader, rings)
     offloader.set("job", "exit_status", exit_status)
     offloader.set("job", "end_ns", end_ns)
+
+
+def _add_metadata(offloader: Offloader, rings: RingFolder) -> None:
+    """What backends have left in the spool. One that was killed may have left half a line."""
+    ours = set(offloader.state["metadata"])
+    for path in sorted((rings.trace / rings.spool_name).glob(f"*{METADATA_SUFFIX}")):
+        with suppress(OSError, ValueError):
+            for key, value in map(json.loads, path.read_bytes().splitlines()):
+                if key not in ours:
+                    offloader.set("metadata", key, value)

@@ -31,7 +31,7 @@ class Program:
         self._command, self._opened, self._relay = command, opened, relay
         self._wrapped = None
         if wrapper := opened.launch.wrapper:
-            directory = os.path.expanduser(opened.rings.settings.directory or "")
+            directory = opened.launch.directory
             if not shutil.which(os.path.join(directory * ("/" in command[0]), command[0])):
                 raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
             self._wrapped = Wrapped(opened.rings.path, wrapper, command)
@@ -75,7 +75,7 @@ class Program:
 
         self._process = subprocess.Popen(
             command,
-            cwd=rings.settings.directory and os.path.expanduser(rings.settings.directory),
+            cwd=self._opened.launch.directory or None,
             env=os.environ | self._opened.launch.variables(),
             close_fds=False,
             preexec_fn=prepare,
@@ -99,7 +99,8 @@ def record_command(
         with naming(settings.directory):
             os.stat(os.path.join(os.path.expanduser(settings.directory), "."))
     with Relay(settings.toggle_signal) as relay:
-        path, launch = settings.trace_path(), Launch(os.getpid(), is_running=False)
+        path, directory = settings.trace_path(), os.path.expanduser(settings.directory or "")
+        launch = Launch(os.getpid(), is_running=False, command=command, directory=directory)
         launch.environment |= settings.environment
         with opening(path, command, settings, launch) as opened:
             relay.wake_through(opened.rings.bell)

@@ -1,0 +1,166 @@
+"""The backend: it sets XRT up, and leaves the program's folder as it found it."""
+
+import glob
+import json
+import os
+import shutil
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from spanloom.backends import Backend, Launch, Profiling, Unavailable
+from spanloom.backends.xrt import settings
+from spanloom.backends.xrt.arrivals import SAVED_SUMMARY, Arrivals
+
+if TYPE_CHECKING:
+    from spanloom.backends.xrt.intake import Intake
+
+_SUMMARY = "xrt.run_summary"
+_LIBRARY_FOLDERS = ("/opt/xilinx/xrt/lib*", "/usr/lib*", "/usr/lib/*-linux-*", "/usr/local/lib*")
+_ABSENT = "libxrt_coreutil was not found; install XRT, and source its setup.sh"
+_RESTORE_LATER = (
+    'while [ -e "/proc/$0/exe" ]; do sleep 0.05; done; cp -p -- "$1" "$2" && rm -- "$1"'
+)
+_LEAST_STEP_NS = 50_000  # smaller changes between the clocks are the noise of reading them
+
+
+class Xrt(Backend):
+    """AMD XRT's API calls, user ranges, device trace and AI Engine trace"""
+
+    options: ClassVar = {"ini": "auto"}
+    patience_s = 30
+
+    def __init__(self, profiling: Profiling) -> None:
+        super().__init__(profiling)
+        self._ini = profiling.option("ini", os.path.expanduser)
+        self._intake: Intake | None = None
+        self._failure: Exception | None = None
+        # A program may bring its own XRT, so only `spanloom items` goes by the usual places.
+        if not (profiling.is_recording or _is_installed()):
+            raise Unavailable(_ABSENT)
+
+    def prepare(self, launch: Launch) -> None:
+        if launch.is_running:
+            raise Unavailable("XRT writes its trace as the program exits, so use `spanloom record`")
+        path = settings.users_file(launch) if self._ini == "auto" else Path(self._ini)
+        users = settings.read_file(path)
+        self._output.mkdir(exist_ok=True)
+        self._store.mkdir()
+        values = settings.apply(launch, users.values, self._output)
+        if fault := settings.fault_in(users, values):
+            self.profiling.notice(f"{path}: {fault}")
+        summary = Path(launch.directory, _SUMMARY).absolute()
+        if summary.is_file():
+            shutil.copy2(summary, self._output / SAVED_SUMMARY)
+        self._job: dict[str, Any] = {
+            "ini": path and str(path.absolute()),
+            "settings": {".".join(place): value for place, value in values.items()},
+            "program": os.path.basename(launch.command[0]),
+            "summary": str(summary),
+            "began_ns": time.monotonic_ns(),
+        }
+        self._wall_offset_ns = _wall_offset_ns()
+        self._arrivals = Arrivals(self._output, self._store, self._job["began_ns"])
+        self._arrivals.watch()
+
+    def start(self, pid: int) -> None:
+        self._job["pid"] = pid
+        (self._store / "job.json").write_text(json.dumps(self._job))
+
+    def sample(self) -> None:
+        """A failure waits for `stop`, which has a file of the user's to put back."""
+        if not self._failure and (self._intake or self._arrivals.queue):
+            try:
+                self._taker().take()
+            except Exception as error:
+                self._failure = error
+
+    def stop(self) -> None:
+        self._conclude(
+            is_over=not os.path.exists(f"/proc/{self._job['pid']}/exe"),
+            step_ns=abs(_wall_offset_ns() - self._wall_offset_ns),
+        )
+
+    def recover(self) -> None:
+        with suppress(FileNotFoundError):  # the program never started
+            self._job = json.loads((self._store / "job.json").read_bytes())
+            self._arrivals = Arrivals(self._output, self._store, self._job["began_ns"])
+            self._conclude(is_over=True, step_ns=0)
+
+    @property
+    def _output(self) -> Path:
+        return self.profiling.spool.with_name("xrt")
+
+    @property
+    def _store(self) -> Path:
+        return self.profiling.spool / self.profiling.item
+
+    def _taker(self) -> "Intake":
+        from spanloom.backends.xrt.intake import Intake
+
+        programs = {str(self._job["pid"]): self._job["program"]}
+        self._intake = self._intake or Intake(self.profiling, self._arrivals, self._store, programs)
+        return self._intake
+
+    def _conclude(self, *, is_over: bool, step_ns: int) -> None:
+        try:
+            self._arrivals.close()
+        finally:
+            self._put_back_summary(is_over=is_over)
+        if self._failure:
+            raise self._failure
+        if not is_over:
+            self.profiling.notice(
+                "native calls and user ranges are missing, since XRT writes them only at exit; "
+                f"they will be in {self._output}"
+            )
+        elif not (self._intake or self._arrivals.queue):
+            cause = "did the program use it?" if _is_installed() else _ABSENT
+            self.profiling.notice(f"XRT wrote no trace; {cause}")
+            return
+        (intake := self._taker()).finish(Path(self._job["summary"]).parent, is_over=is_over)
+        step_ns *= step_ns > _LEAST_STEP_NS  # XRT's clock is the time of day, which can be set
+        clocks = {
+            pid: {"zero_ns": clock.fixed(), "error_ns": clock.error_ns() + step_ns}
+            for pid, clock in intake.clocks.items()
+        }
+        error_ns = max((clock["error_ns"] for clock in clocks.values()), default=None)
+        known = {key: self._job[key] for key in ("ini", "settings")}
+        self.profiling.set_metadata("xrt", {"error_ns": error_ns, "clocks": clocks, **known})
+
+    def _put_back_summary(self, *, is_over: bool) -> None:
+        """XRT writes its run summary in the working directory, whatever it is told."""
+        summary, saved = Path(self._job["summary"]), self._output / SAVED_SUMMARY
+        if not is_over:
+            if saved.exists():
+                words = [
+                    "/bin/sh",
+                    "-c",
+                    _RESTORE_LATER,
+                    *map(str, (self._job["pid"], saved, summary)),
+                ]
+                quiet = subprocess.DEVNULL
+                subprocess.Popen(words, stdout=quiet, stderr=quiet, start_new_session=True)
+        elif not saved.exists():
+            if (self._intake or self._arrivals.queue) and summary.is_file():
+                shutil.move(summary, self._output / _SUMMARY)
+        else:
+            if summary.is_file() and summary.read_bytes() != saved.read_bytes():
+                shutil.copyfile(summary, self._output / _SUMMARY)
+                shutil.copyfile(saved, summary)
+                with suppress(PermissionError):  # it is another user's
+                    shutil.copystat(saved, summary)
+            saved.unlink()
+
+
+def _is_installed() -> bool:
+    chosen = [f"{os.getenv('XILINX_XRT', '')}/lib", *os.getenv("LD_LIBRARY_PATH", "").split(":")]
+    folders = [*map(glob.escape, filter(None, chosen)), *_LIBRARY_FOLDERS]
+    return any(glob.glob(f"{folder}/libxrt_coreutil.so*") for folder in folders)
+
+
+def _wall_offset_ns() -> int:
+    """The least of several, as being interrupted can only make one larger."""
+    return min(-time.monotonic_ns() + time.time_ns() for _ in range(3))

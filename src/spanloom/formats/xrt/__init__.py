@@ -1,0 +1,1 @@
+"""The files that AMD's XRT writes."""
