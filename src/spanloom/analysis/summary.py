@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import duckdb
 
 SECTIONS = ("overview", "open_spans", "tracks", "by_total", "by_self", "counters", "notices")
-_VERSION = 2
+_VERSION = 3
 _MOST_THREADS, MOST_NAMES = 1024, 8
 _SIGNS_OF_TROUBLE = (
     "unfinished_span",
@@ -23,6 +23,11 @@ _SIGNS_OF_TROUBLE = (
     "recorder_died",
     "recording_cut_off",
 )
+# A recording's steps have a track of their own, and only repeat the time of the threads' spans.
+_IS_STEP = "category = 'step' AND name LIKE 'ProfilerStep#%'"
+# With the message's first line that is not just a rule.
+_RAISED = r"""concat(name, nullif(': ' || regexp_extract(args ->> 'message', '.*[\pL\d].*'), ': '),
+                     ', at ' || (args ->> 'place'), ' in ' || (args ->> 'stack'))"""
 
 
 def summarize(trace: StoredTrace, top: int) -> dict[str, pa.Table]:
@@ -54,6 +59,7 @@ def _queries(trace: StoredTrace, top: int, database: "duckdb.DuckDBPyConnection"
                 SELECT track_id, rank, coalesce(process, pid) AS process,
                        coalesce(thread, tid) AS thread, labels, spans, busy_ns
                 FROM {busy} AS busy JOIN {trace.stored("tracks")} USING (track_id)
+                WHERE NOT (tid = 'steps' AND thread IS NOT DISTINCT FROM tid)
                 ORDER BY busy_ns DESC, track_id LIMIT {top}""",
             "by_total": f"FROM names ORDER BY total_ns DESC, name LIMIT {top}",
             "by_self": f"FROM names ORDER BY self_ns DESC, name LIMIT {top}",
@@ -64,6 +70,8 @@ def _queries(trace: StoredTrace, top: int, database: "duckdb.DuckDBPyConnection"
                 FROM {trace.stored("samples")} GROUP BY name, unit
                 ORDER BY min(track_id) IN (
                     SELECT track_id FROM {trace.stored("tracks")} WHERE kind = 'counters'),
+                    min(track_id) IN (
+                    SELECT track_id FROM {trace.stored("tracks")} WHERE process = 'machine'),
                     count DESC, name, unit LIMIT {top}""",
             "notices": NOTICE_TOTALS.format(notices=trace.stored("notices")),
         }
@@ -73,7 +81,8 @@ def _open_spans(database: "duckdb.DuckDBPyConnection", trace: StoredTrace) -> st
     """What each thread was doing at the end.
 
     Unless a recording ended well, threads outside any span are listed too, with their last one:
-    in a hung job, the culprit is often one of those.
+    in a hung job, the culprit is often one of those. A library's threads, which have labels, are
+    not. Those that raised come first, in order, since one rank's failure brings down the others.
     """
     job, spans, lists_all = trace.manifest.get("job"), trace.stored("spans"), False
     if job and job["exit_status"] != 0:
@@ -87,15 +96,27 @@ def _open_spans(database: "duckdb.DuckDBPyConnection", trace: StoredTrace) -> st
             FROM {spans} WHERE duration_ns IS NULL GROUP BY track_id),
         latest AS (
             SELECT track_id, arg_max(name, start_ns + duration_ns) AS last_finished,
+                   max(TRY_CAST(name[14:] AS BIGINT)) FILTER ({_IS_STEP}) AS last_step,
                    max(start_ns + duration_ns) AS finished_ns
             FROM {spans} WHERE {lists_all} AND category <> 'spanloom' AND duration_ns IS NOT NULL
+            GROUP BY track_id),
+        steps AS (
+            SELECT host, pid, max(last_step) AS last_step
+            FROM latest JOIN {trace.stored("tracks")} USING (track_id) GROUP BY ALL),
+        raised AS (
+            SELECT track_id, max(time_ns) AS raised_ns, arg_max({_RAISED}, time_ns) AS raised
+            FROM {trace.stored("marks")} WHERE {bool(job)} AND category = 'exception'
             GROUP BY track_id)
         SELECT track_id, rank, coalesce(process, pid) AS process, coalesce(thread, tid) AS thread,
                labels, coalesce(depth, 0) AS depth, stack,
-               coalesce(since_ns, finished_ns) AS since_ns, last_finished
-        FROM stacks FULL JOIN latest USING (track_id) JOIN {trace.stored("tracks")} USING (track_id)
-        WHERE stack IS NOT NULL OR (kind = 'thread' AND tid <> 'steps')
-        ORDER BY stack IS NULL AND pid <> tid, rank, pid <> tid, track_id LIMIT {_MOST_THREADS}"""
+               coalesce(raised_ns, since_ns, finished_ns) AS since_ns, last_finished, raised,
+               (SELECT last_step FROM steps
+                WHERE host IS NOT DISTINCT FROM own.host AND pid = own.tid) AS last_step
+        FROM stacks FULL JOIN latest USING (track_id) FULL JOIN raised USING (track_id)
+        JOIN {trace.stored("tracks")} own USING (track_id)
+        WHERE stack IS NOT NULL OR (kind = 'thread' AND tid <> 'steps' AND labels IS NULL)
+        ORDER BY raised_ns, stack IS NULL AND pid <> tid, rank, pid <> tid, track_id
+        LIMIT {_MOST_THREADS}"""
 
 
 def _total_names(
@@ -109,7 +130,7 @@ def _total_names(
     database.execute(f"""
         CREATE TABLE totals AS
         SELECT name, count(*) AS count, sum(duration_ns) AS total_ns, sum(self_ns) AS self_ns
-        FROM {spans} WHERE duration_ns IS NOT NULL GROUP BY name;
+        FROM {spans} WHERE duration_ns IS NOT NULL AND NOT ({_IS_STEP}) GROUP BY name;
 
         CREATE TABLE top AS (FROM totals ORDER BY total_ns DESC, name LIMIT {top})
                       UNION (FROM totals ORDER BY self_ns DESC, name LIMIT {top});

@@ -11,8 +11,7 @@ from types import FrameType
 from spanloom.inject import OUR_CODE, Stop, note_use
 from spanloom.inject._calls import Functions, Thread
 from spanloom.probe import feed
-
-_STANDARD = os.path.dirname(threading.__file__) + os.sep
+from spanloom.probe.ownership import is_programs_own
 
 
 def install(spool: str, include: list[str], exclude: list[str]) -> Stop:
@@ -22,7 +21,7 @@ def install(spool: str, include: list[str], exclude: list[str]) -> Stop:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
         file, name = code.co_filename, code.co_qualname
         forms = module, f"{module}.{name}", name, file, os.path.basename(file)
-        is_wanted = _matches(forms, include) if include else _is_programs_own(file, module)
+        is_wanted = _matches(forms, include) if include else is_programs_own(file, module)
         if not is_wanted or file.startswith(OUR_CODE) or _matches(forms, exclude):
             return None
         note_first_use()
@@ -56,10 +55,3 @@ def _matches(forms: tuple[str, ...], patterns: list[str]) -> bool:
         for ending in ("", ".*", "/*")
         for form in forms
     )
-
-
-def _is_programs_own(file: str, module: str) -> bool:
-    if file.startswith("<"):  # frozen or generated, unless it is `python -c`
-        return module == "__main__" and not file.startswith("<frozen")
-    is_installed = "/site-packages/" in file or "/dist-packages/" in file
-    return module == "__main__" or not (is_installed or file.startswith(_STANDARD))

@@ -8,7 +8,7 @@ import struct
 import sys
 from contextlib import suppress
 
-from spanloom.probe import arguments  # noqa: F401  (the first event must import nothing)
+from spanloom.probe import arguments, uncaught  # noqa: F401  (no event may import anything)
 from spanloom.probe._mapping import Mapping
 from spanloom.probe.control import VERSION, Control, is_recorded
 from spanloom.probe.steps import Steps
