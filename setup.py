@@ -7,12 +7,14 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 SOURCE = Path("src")
+# Arm would fuse multiplications and additions, and so round otherwise than x86-64.
+FLAGS = ["-O3", "-g0", "-ffp-contract=off"]
 
 extensions = [
     Extension(
         ".".join(stub.relative_to(SOURCE).with_suffix("").parts),
         [str(stub.with_suffix(".py"))],
-        extra_compile_args=["-O3", "-g0", *os.environ.get("SPANLOOM_CFLAGS", "").split()],
+        extra_compile_args=[*FLAGS, *os.environ.get("SPANLOOM_CFLAGS", "").split()],
     )
     for stub in sorted(SOURCE.rglob("_*.pyi"))
 ]

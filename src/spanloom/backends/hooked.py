@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import ClassVar
 
 from spanloom.backends import Backend, Profiling, Unavailable
-from spanloom.inject import used_path
+from spanloom.inject import used_path, versions_without_us
 
 
 class Hooked(Backend):
@@ -23,6 +23,10 @@ class Hooked(Backend):
         return os.path.exists(used_path(str(self.profiling.spool), self.profiling.item))
 
     def stop(self) -> None:
-        if not self.was_used():
+        versions = " and ".join(versions_without_us(str(self.profiling.spool)))
+        if versions and not (self.library and self.was_used()):
+            cause = f"the program's Python {versions} could not load spanloom"
+            self.profiling.notice(f"{cause}; install it there, on 3.11 or later")
+        elif not self.was_used():
             doing = f"imported {self.library}" if self.library else "ran a chosen function"
             self.profiling.notice(f"no Python that heeds PYTHONPATH and can load spanloom {doing}")

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from spanloom.analysis.listing import TITLES
+from spanloom.cli import completion
 from spanloom.cli.opening import opened
 from spanloom.cli.options import TRACE, Command, format_option, trace_argument
 from spanloom.cli.view import browser_options, serve
@@ -42,7 +43,13 @@ def _table_options(command: Command) -> Command:
 
 @click.command(epilog=f"Analyses: {', '.join(TITLES)}.")
 @trace_argument
-@click.option("--only", metavar="NAME", multiple=True, help="An analysis; may be repeated.")
+@click.option(
+    "--only",
+    metavar="NAME",
+    multiple=True,
+    shell_complete=completion.among(*TITLES),
+    help="An analysis; may be repeated.",
+)
 @_table_options
 @click.option("-o", "--output", type=click.Path(), help="A new folder, for a CSV file of each.")
 def analyze(

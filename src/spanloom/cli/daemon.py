@@ -57,12 +57,14 @@ def daemon(
 
     from spanloom.cli.text import tell
     from spanloom.model.errors import naming
+    from spanloom.recorder.settings import check_system
     from spanloom.remote import address, credentials
     from spanloom.remote import daemon as serving
     from spanloom.remote.audit import Audit
     from spanloom.remote.service import Service
     from spanloom.remote.workspace import Workspace
 
+    check_system()
     name = (
         socket.gethostname()
         if listen in ("0.0.0.0", "::") or (pairing and listen == "127.0.0.1")

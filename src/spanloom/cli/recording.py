@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from spanloom.cli import exporting, remote
+from spanloom.cli import completion, exporting, remote
 from spanloom.cli.ending import conclude, tell_recorded
 from spanloom.cli.options import format_option
 from spanloom.model.errors import SettingsError, TraceError
@@ -23,23 +23,53 @@ _trace_argument = click.argument("trace", type=click.Path(path_type=Path))
 @click.option("--job", type=click.Path(), help="A JSON file of settings, which flags override.")
 @remote.profile_option
 @click.option(
-    "--item", "items", multiple=True, metavar="NAME", help="Record this too; see `items`."
+    "--item",
+    "items",
+    multiple=True,
+    metavar="NAME",
+    shell_complete=completion.items,
+    help="Record this too, such as torch or python; see `items`.",
 )
-@click.option("--without", multiple=True, metavar="NAME", help="Leave an item out, such as host.")
-@click.option("--set", "options", multiple=True, metavar="ITEM.OPTION=VALUE", help="Set an option.")
+@click.option(
+    "--without",
+    multiple=True,
+    metavar="NAME",
+    shell_complete=completion.items,
+    help="Leave an item out, such as host.",
+)
+@click.option(
+    "--set",
+    "options",
+    multiple=True,
+    metavar="ITEM.OPTION=VALUE",
+    shell_complete=completion.item_options,
+    help="Set an option.",
+)
 @click.option("--counter", "counters", multiple=True, metavar="PATTERN", help="Sample only these.")
 @click.option("--period", metavar="TIME", help="Between samples.  [default: each item's own]")
 @click.option("--delay", metavar="TIME", help="Begin this long after the program.")
 @click.option("--duration", metavar="TIME", help="End after this long; the program runs on.")
 @click.option("--steps", metavar="FIRST:END", help="Only these steps, from 0; END is left out.")
 @click.option("--paused", is_flag=True, default=None, help="Begin when resumed.")
-@click.option("--toggle-signal", metavar="USR1|USR2", help="Pause and resume on this signal.")
+@click.option(
+    "--toggle-signal",
+    metavar="USR1|USR2",
+    shell_complete=completion.among("USR1", "USR2"),
+    help="Pause and resume on this signal.",
+)
 @click.option("--buffer-size", metavar="SIZE", help="For each process.  [default: 16M]")
 @click.option("--offload-interval", metavar="TIME", help="To the disk.  [default: 250ms]")
 @click.option("--periodic-offload/--no-periodic-offload", default=None, help="[default: on]")
-@click.option("--when-full", metavar="wait|drop|overwrite", help="[default: wait]")
+@click.option(
+    "--when-full",
+    metavar="wait|drop|overwrite",
+    shell_complete=completion.among("wait", "drop", "overwrite"),
+    help="[default: wait]",
+)
 @click.option("--keep", metavar="TIME|SIZE", help="Overwrite all but the last, such as 30s or 64M.")
-@click.option("--directory", metavar="DIR", help="Run the command there.")
+@click.option(
+    "--directory", metavar="DIR", shell_complete=completion.paths, help="Run the command there."
+)
 @click.option("--env", "environment", multiple=True, metavar="NAME=VALUE", help="For the command.")
 @click.option(
     "--host",
@@ -57,7 +87,7 @@ _trace_argument = click.argument("trace", type=click.Path(path_type=Path))
 @remote.patience_option
 @exporting.export_option
 @exporting.config_option
-@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, shell_complete=completion.paths)
 def record(
     job: str | None,
     profile: str | None,
@@ -120,7 +150,7 @@ def record(
 
 
 @click.command()
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=completion.items)
 @format_option
 def items(name: str | None, style: str) -> None:
     """List what this machine can record, and why not the rest.
@@ -131,7 +161,9 @@ def items(name: str | None, style: str) -> None:
     from spanloom.cli.results import print_rows
     from spanloom.cli.text import tell
     from spanloom.recorder.runner import survey
+    from spanloom.recorder.settings import check_system
 
+    check_system()
     if name is None:
         rows: list[Any] = [
             (

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from spanloom.cli import exporting
+from spanloom.cli import completion, exporting
 from spanloom.cli.ending import conclude, tell_recorded
 from spanloom.cli.options import Command, converted, format_option
 from spanloom.model import units
@@ -36,7 +36,7 @@ profile_option = click.option("--profile", metavar="JSON|@FILE", help="A job, ou
 
 def _job_argument(command: Command) -> Command:
     click.option("--host", help=f"{_HOST} The argument is then a job's id.")(command)
-    return click.argument("target", metavar="TRACE|JOB")(command)
+    return click.argument("target", metavar="TRACE|JOB", shell_complete=completion.paths)(command)
 
 
 @contextmanager
@@ -100,8 +100,20 @@ def order(trace: Path, word: str) -> None:
 @click.command()
 @click.option("--host", "hosts", multiple=True, required=True, help=_HOST)
 @profile_option
-@click.option("--sync", nargs=2, metavar="LOCAL REMOTE_DIR", help="Upload a file or a folder.")
-@click.option("--get", nargs=2, metavar="LOCAL REMOTE", help="Download a file or a folder.")
+@click.option(
+    "--sync",
+    nargs=2,
+    metavar="LOCAL REMOTE_DIR",
+    shell_complete=completion.paths,
+    help="Upload a file or a folder.",
+)
+@click.option(
+    "--get",
+    nargs=2,
+    metavar="LOCAL REMOTE",
+    shell_complete=completion.paths,
+    help="Download a file or a folder.",
+)
 @click.option("--detect", is_flag=True, help="Check that the daemon answers.")
 @click.option("--hostcmd", metavar="COMMAND", help="Run it there, with no shell.")
 @detach_option

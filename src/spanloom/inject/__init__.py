@@ -44,6 +44,12 @@ def used_path(spool: str, item: str) -> str:
     return os.path.join(spool, f"{item}.used")
 
 
+def versions_without_us(spool: str) -> list[str]:
+    """Those of the job's Pythons that could not load spanloom, as `sitecustomize` noted them."""
+    notes = map(os.path.splitext, os.listdir(spool))
+    return sorted(version for version, ending in notes if ending == ".unloaded")
+
+
 def note_use(spool: str, item: str) -> None:
     """Tell the item's backend that its hook found something to record."""
     with suppress(OSError):

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import signal
+import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from spanloom.model import units
-from spanloom.model.errors import SettingsError, naming
+from spanloom.model.errors import SettingsError, SpanloomError, naming
 from spanloom.probe.attachment import LEAST_RING_BYTES
 from spanloom.recorder import ascend_job
 from spanloom.store import folders
@@ -69,6 +70,7 @@ class Settings:
 
     def on_this_machine(self) -> "Settings":
         """With an Ascend job's items as what can be recorded here."""
+        check_system()
         if not self.profile:
             return self
         items, options, variables = ascend_job.on_this_machine(self.profile)
@@ -117,6 +119,14 @@ class Settings:
         elif "keep" in changes:
             changes["when_full"] = "overwrite"
         return replace(self, **changes)
+
+
+def check_system() -> None:
+    if sys.platform != "linux":
+        raise SpanloomError(
+            "recording needs Linux; `spanloom record --host ssh://USER@HOST` records on a machine "
+            "that has it"
+        )
 
 
 def read_job(path: str | os.PathLike[str] | None, profile: str | None = None) -> Settings:

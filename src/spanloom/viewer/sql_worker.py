@@ -9,6 +9,7 @@ import resource
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,8 @@ def main() -> None:
         return
     asked = json.loads(line)
     if resource.getrlimit(resource.RLIMIT_DATA)[1] == resource.RLIM_INFINITY:
-        resource.setrlimit(resource.RLIMIT_DATA, (_PROCESS_BYTES, resource.RLIM_INFINITY))
+        with suppress(ValueError, OSError):  # macOS refuses one below what is mapped already
+            resource.setrlimit(resource.RLIMIT_DATA, (_PROCESS_BYTES, resource.RLIM_INFINITY))
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.setitimer(signal.ITIMER_REAL, asked["seconds"])
     try:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module, machinery, util
 
 
@@ -14,12 +15,25 @@ def _start_hooks(home: str) -> None:
     import_module("spanloom.inject").start()
 
 
+def _leave_note() -> None:
+    """For the items, which tell the user at the end. A name takes no space."""
+    import json
+
+    version = ".".join(map(str, sys.version_info[:2]))
+    for _, arguments in json.loads(os.environ["SPANLOOM_HOOKS"]):
+        if "spool" in arguments:
+            os.mkdir(os.path.join(arguments["spool"], version + ".unloaded"))
+            return
+
+
 def _run() -> None:
     here = os.path.dirname(__file__)
     sys.path[:] = [folder for folder in sys.path if folder != here]
     try:
         _start_hooks(os.path.abspath(os.path.join(here, "..", "..", "..")))
-    except Exception:  # its item tells the user, at the end
+    except Exception:
+        with suppress(Exception):
+            _leave_note()
         for name in [name for name in sys.modules if name.partition(".")[0] == "spanloom"]:
             del sys.modules[name]
     ours = sys.modules.pop(__name__)
