@@ -10,8 +10,9 @@ from spanloom.api.opening import Opened
 from spanloom.export.layout import Layout, scratch_folder
 from spanloom.export.policy import MB, Policy, read_config
 from spanloom.export.selection import Selection, write_selection
-from spanloom.model.errors import SettingsError, naming
+from spanloom.model.errors import SettingsError
 from spanloom.store import cache, folders
+from spanloom.store.drafts import drafted
 from spanloom.store.stored import StoredTrace
 
 
@@ -78,20 +79,13 @@ def write_slices(
 @contextmanager
 def _new_file(path: Path) -> Iterator[BinaryIO]:
     """It appears whole or not at all, and never in place of another."""
-    with naming(path):
-        folders.check_unused(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{os.urandom(8).hex()}.partial")
-        try:
-            with draft.open("wb") as file:
-                if path.suffix.lower() == ".gz":
-                    from isal import igzip_threaded
+    folders.check_unused(path)
+    with drafted(path) as file:
+        if path.suffix.lower() == ".gz":
+            from isal import igzip_threaded
 
-                    with igzip_threaded.open(file, "wb", 1, threads=2) as packed:  # type: ignore[no-untyped-call]
-                        yield packed
-                else:
-                    yield file
-            folders.check_unused(path)
-            draft.rename(path)
-        finally:
-            draft.unlink(missing_ok=True)
+            with igzip_threaded.open(file, "wb", 1, threads=2) as packed:  # type: ignore[no-untyped-call]
+                yield packed
+        else:
+            yield file
+        folders.check_unused(path)

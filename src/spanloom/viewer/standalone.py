@@ -9,6 +9,7 @@ from html import escape
 from pathlib import Path
 
 from spanloom.model.errors import TraceError, naming
+from spanloom.store.drafts import drafted
 from spanloom.viewer.report import summary
 from spanloom.viewer.scene import Scene, Snapshot
 
@@ -59,14 +60,8 @@ def write_report(snapshot: Snapshot, path: Path) -> None:
         data=data,
         main=modules["standalone.js"],
     )
-    with naming(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{os.urandom(8).hex()}.partial")
-        try:
-            draft.write_bytes(document.encode(errors="replace"))
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+    with drafted(path) as file:
+        file.write(document.encode(errors="replace"))
 
 
 def _modules(name: str, found: dict[str, str]) -> dict[str, str]:
