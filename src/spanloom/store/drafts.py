@@ -30,6 +30,7 @@ def drafted(path: Path) -> Iterator[BinaryIO]:
 
 def _claimed(draft: Path) -> BinaryIO:
     """A new file under that name, once no living process holds it."""
+    file: BinaryIO
     while True:
         try:
             file, is_new = draft.open("xb"), True
