@@ -102,13 +102,14 @@ def test_commands(samples, tmp_path, monkeypatch, words):
 def test_python(samples, tmp_path, monkeypatch, page, source):
     if "class Pressure" in source:  # test_backends.py installs and runs it
         (module,) = ROOT.glob("examples/pressure/*.py")
-        assert source in module.read_text()
+        assert source == re.sub("  # noqa.*", "", module.read_text())
         return
     provide(samples, tmp_path, source)
     monkeypatch.setenv("BROWSER", "true")
     given = "import spanloom\ntrain = spanloom.step\n"
     if "profiling." in source:
-        given += "from spanloom.backends import *\nprofiling = Profiling('i', {}, [], '.', 1)\n"
+        given += "from spanloom.backends import *\n"
+        given += "profiling = Profiling('i', {'period': '1'}, [], '.', 1)\n"
         given += "track, start_ns, end_ns = profiling.track('a', 'b'), 1, 2\n"
     subprocess.run([sys.executable, "-c", given + source], check=True)
 
