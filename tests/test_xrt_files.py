@@ -135,6 +135,12 @@ def test_a_file_as_people_save_it_reads_the_same(load, saved):
     assert rows(trace, SPANS) == [("f", 5, 1_000_002)] and not notices(trace)
 
 
+def test_a_spreadsheets_quotes_are_undone_and_its_numbers_are_not_taken_for_ids(load):
+    events = call(1, 5, 9) + call(3, 10, 12, rest="API_CALL,1.0")[:1]
+    trace = load(vtf(events, ['"say ""hi""",b']).replace("\n", ",,\n"))
+    assert rows(trace, SPANS) == [('say "hi",b', 5, 4)] and notices(trace) == {"skipped_event": 1}
+
+
 def test_dumps_pair_in_the_order_of_their_numbers_though_rows_move():
     start, end = call(1, 5, 50, 2, "READ_BUFFER,8")
     moved = [HOST[0], HOST[1], "Static_Row,2,Queue", "Dynamic_Row,3,Reads", HOST[-1]]
@@ -205,6 +211,8 @@ def test_raw_words_open_alone_and_within_a_run(corpus):
         ("default.aierun_summary", "<ENTRY>\n{}\n</ENTRY>\n", "only an index of reports"),
         ("xrt.run_summary", run_summary("a.csv")[:-9], "the run summary is damaged"),
         ("xrt.run_summary", run_summary("a.csv"), "has no trace: a.csv is missing"),
+        ("native_trace.csv", ONE.replace(",", ";"), "separators were changed"),
+        ("native_trace.csv", f"My run\n{ONE}", "layout or separators were changed"),
         ("summary.csv", "Profile Summary\n", "no events; open its folder"),
         ("native_trace.csv", "", "only when the program exits cleanly"),
         ("native_trace.csv", ONE.replace(",ms", ",us"), "only ms is known"),

@@ -62,7 +62,7 @@ class Arrivals:
             with suppress(OSError):  # the last look reports it
                 if self._look():
                     news_s = time.monotonic()
-            time.sleep(min(max(_QUICKEST_S, (time.monotonic() - news_s) / 1000), _SLOWEST_S))
+            time.sleep(min(max(_QUICKEST_S, (time.monotonic() - news_s) / 4000), _SLOWEST_S))
 
     def _look(self) -> bool:
         """Whether a file other than a later dump has come."""

@@ -13,7 +13,7 @@ HOST_FILES = {
     "opencl_trace.csv": "the OpenCL calls",
     "hal_host_trace.csv": "the driver calls",
 }
-_VTF = re.compile(r"\s*HEADER,*\s+VTF File ")
+_VTF = re.compile(r"\s*HEADER,*[ \r]*\n[\s,]*VTF File Version,\d")
 _SUMMARY = re.compile(r'\s*\{\s*"(?:schema_version|generation|files)"\s*:')
 _SUMMARY_PARTS = ('"schema_version"', '"generation"', '"files"')
 
@@ -40,6 +40,8 @@ def refusal(name: str, head: bytes) -> str:
             "a summary of a Vitis tool, such as the AI Engine simulator's aierun_summary, is only "
             "an index of reports and is not read; open a run on hardware by its xrt.run_summary"
         )
+    if re.search(r"VTF\sFile\sType\W", text := _text(head)) and text.lstrip()[:1] not in "[{":
+        return "is an XRT trace whose layout or separators were changed; open the original"
     if is_profile_summary(head):
         return "XRT's profile summary has totals, but no events; open its folder"
     if not head and place_of(base := os.path.basename(name))[0] in HOST_FILES:

@@ -10,6 +10,7 @@ from spanloom.formats.xrt._events import Meaning
 _SECTION = r"^{},*[ \t]*\n"
 _ENTRY = re.compile(r"^(\d{1,18}),", re.MULTILINE)
 _SEPARATOR = re.compile(r",(?![^(]*\))")  # a port's name lists its arguments in brackets
+_QUOTED = re.compile(r'(?<![^,])"((?:[^",]|"")*)"(?![^,])')
 _TYPE = re.compile(r"[A-Z][A-Z0-9_]*")
 _MOST_ROWS = 1 << 16
 # The fields after a type. `$` marks the id of a string, and `#` a number.
@@ -41,8 +42,8 @@ class Layout:
         first_line = text.lstrip().partition("\n")[0]
         if first_line.endswith("\r"):
             text = text.replace("\r\n", "\n")
-        if "," in first_line:  # a spreadsheet padded every line
-            lines = (line.rstrip(",") for line in text.split("\n"))
+        if "," in first_line:  # a spreadsheet padded every line, and quoted some cells
+            lines = (_QUOTED.sub(_unquoted, line).rstrip(",") for line in text.split("\n"))
             text = "\n".join(line + "," * line.isdecimal() for line in lines)
         text, mapping = _split(text, "MAPPING")
         header, structure = _split(text, "STRUCTURE")
@@ -75,6 +76,8 @@ class Layout:
         fields, args = _FIELDS.get(kind, ()), dict[str, object]()
         for field, value in zip(fields, values, strict=False):
             if field[0] == "$":
+                if not value.isdecimal():
+                    return None
                 args[field[1:]] = self._strings.get(value, "" if value == "0" else f"#{value}")
             else:
                 is_number = field[0] == "#" and re.fullmatch("[0-9]{1,18}", value)
@@ -98,6 +101,10 @@ class Layout:
         name = f"{self.header.get('Platform') or 'device'}-{self._device}"
         thread = " / ".join(path[2:] or path).removeprefix("Compute Unit ")
         return self._tracks.id_of(name, thread, "device", name, " / ".join(path[1:] or path))
+
+
+def _unquoted(cell: re.Match[str]) -> str:
+    return cell[1].replace('""', '"')
 
 
 def _split(text: str, section: str) -> tuple[str, str]:
