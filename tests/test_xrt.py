@@ -161,9 +161,10 @@ def test_the_client_brings_it_off_the_board(run, host, tmp_path):
     job = {"app": host, "app_parameters": "7", "result_dir": "out", "items": "xrt"}
     with serving(tmp_path / "workspace") as daemon:
         done = run("client", "--host", daemon.host, "--profile", json.dumps(job))
-    assert done.returncode == 0, done.stderr
-    trace = spanloom.open(next(Path("out").iterdir()))
-    assert counts(trace)[RANGE] == 7 and trace.metadata["xrt"]["error_ns"]
+        again = run("record", "--host", daemon.host, "-o", "run.loom", *FLAGS.split(), host, 7)
+    assert (done.returncode, again.returncode) == (0, 0), done.stderr + again.stderr
+    for trace in map(spanloom.open, (*Path("out").iterdir(), "run.loom")):
+        assert counts(trace)[RANGE] == 7 and trace.metadata["xrt"]["error_ns"]
 
 
 def test_calls_within_pauses_are_left_out_though_they_come_at_the_end(record):

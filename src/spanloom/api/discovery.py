@@ -6,7 +6,6 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from spanloom.formats.xrt import runs
 from spanloom.model import limits
 from spanloom.model.errors import TraceError
 from spanloom.model.labels import stem_of
@@ -79,6 +78,8 @@ def _each_set_once(files: list[Path]) -> list[Path]:
 
 def set_with(path: Path) -> list[Path]:
     """The files that it stands for, if it is a slice or heads an XRT run that has no summary."""
+    from spanloom.formats.xrt import runs
+
     if run := runs.headed_by(path):
         return [path, *(each for each in run.paths() if each != path and each.is_file())]
     return _slices_with(path)
@@ -96,6 +97,8 @@ def _slices_with(path: Path) -> list[Path]:
 
 def candidates(root: Path) -> list[Path]:
     """Files and `.loom` folders, in the order of their names; and folders that cannot be listed."""
+    from spanloom.formats.xrt import runs
+
     found, waiting, seen, count = [], [root], {root.resolve()}, 0
     while waiting:
         folder, taken = waiting.pop(), []
