@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import resource
 import shutil
 import subprocess
@@ -16,7 +17,7 @@ from support import SPANLOOM, as_bytes, event, notices, rows, span, wait_for
 
 import spanloom
 from spanloom.api import conversion
-from spanloom.store import writer
+from spanloom.store import flows, writer
 
 TOTAL = "SELECT count(*), sum(duration_ns) FROM spans"
 COLUMNS = {
@@ -116,6 +117,26 @@ def test_a_newer_or_damaged_trace_is_refused_by_name(write, damage, message):
     damage()
     with pytest.raises(spanloom.TraceError, match=f"^out.loom.*{message}"):
         spanloom.open("out.loom")
+
+
+def test_distinct_names_are_stored_plainly_and_read_as_labels(load, tmp_path):
+    names = [f"n{number}" for number in range(12_000)]
+    trace = load([span(name, at, 1) for at, name in enumerate(names)])
+    trace.save(tmp_path / "out.json")
+    with spanloom.open(tmp_path / "out.json") as again:
+        assert rows(again, "SELECT name FROM spans ORDER BY start_ns") == [(n,) for n in names]
+
+
+def test_flows_join_alike_whether_or_not_their_ids_are_simple(load):
+    source = random.Random(0)
+    ends = [
+        event(source.choice("sssffft"), f"n{at}", at, id=source.randrange(900), tid=at % 3)
+        for at in source.sample(range(2000), 2000)
+    ]
+    trace = load(ends)
+    by_windows = rows(trace, flows.joined(trace._stored.stored("flow_ends")))
+    assert rows(trace, "FROM flows") == by_windows
+    assert len(by_windows) > 1000
 
 
 def test_a_file_is_converted_once_and_nested_only_on_need(write, cache):

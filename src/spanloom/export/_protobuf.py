@@ -113,11 +113,14 @@ class Encoder:
         starts, durations = Numbers(columns[3]), Numbers(columns[4])
         correlations, args, places = Numbers(columns[5]), Texts(columns[6]), integers(rows)
         sibling = cython.cast(cython.p_ushort, address_of(siblings))
+        count: cython.Py_ssize_t = len(rows)
         row: cython.Py_ssize_t
-        for row in range(len(rows)):
+        for row in range(count):
             if self.tid_of(tracks.at(row)) != self.first_tid:
                 self.end_spans()
                 self.first_tid = self.tid_of(tracks.at(row))
+            if self.names.count > 1 << 16:
+                self.names.expect(names.at(min(row + 4, count - 1)))
             own: cython.int = sibling[places[row]]
             while len(self.open_ends) <= own:
                 self.open_ends.append(Memory())

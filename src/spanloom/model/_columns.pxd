@@ -4,6 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 cdef extern from *:
     # Stands for null among the numbers of a row.
     const int64_t ABSENT "INT64_MIN"
+    void prefetch "__builtin_prefetch" (const void*) noexcept nogil
 
 ctypedef const uint8_t* Bytes
 
@@ -42,6 +43,7 @@ cdef class Labels:
     cdef Py_ssize_t count, mask, most
     cdef Py_ssize_t index(self, Slice text) except -1 nogil
     cdef int resize(self, Py_ssize_t slots) except -1 nogil
+    cdef void expect(self, Slice text) noexcept nogil
 
 
 @cython.final

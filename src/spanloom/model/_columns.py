@@ -17,6 +17,7 @@ from cython.cimports.spanloom.model._columns import (
     TIME,
     TRACK,
     Slice,
+    prefetch,
 )
 
 
@@ -159,6 +160,12 @@ class Labels:
             self.resize(4 * (self.mask + 1))
         return self.count - 1
 
+    def expect(self, text: Slice) -> cython.void:
+        """Among very many, a look-up waits for memory. Call this a few texts ahead."""
+        prefetch(
+            cython.cast(cython.pointer[int32_t], self.slots.data) + (hash_of(text, 0) & self.mask)
+        )
+
     def resize(self, slots: cython.Py_ssize_t) -> cython.int:
         table = cython.cast(cython.pointer[int32_t], self.slots.room(4 * slots))
         hashes = cython.cast(cython.pointer[uint64_t], self.hashes.data)
@@ -166,6 +173,7 @@ class Labels:
         self.mask = slots - 1
         index: cython.Py_ssize_t
         for index in range(self.count):
+            prefetch(table + (hashes[min(index + 16, self.count - 1)] & self.mask))
             slot: cython.Py_ssize_t = hashes[index] & self.mask
             while table[slot] >= 0:
                 slot = (slot + 1) & self.mask
@@ -332,6 +340,17 @@ def narrowed(decimals: pa.ChunkedArray) -> pa.ChunkedArray:
         buffers = [validity, values]
         chunks.append(pa.Array.from_buffers(pa.int64(), len(chunk), buffers, offset=chunk.offset))
     return pa.chunked_array(chunks, pa.int64())
+
+
+def as_labels(texts: pa.Array) -> pa.DictionaryArray:
+    """Each text gets an entry of its own, which saves hashing those that are mostly distinct."""
+    if texts.null_count:
+        raise ValueError("a name is missing")
+    indices = Rows(1)
+    row: cython.Py_ssize_t
+    for row in range(len(texts)):
+        indices.add()[0] = row
+    return pa.DictionaryArray.from_arrays(indices.column(0, pa.int32()), texts, safe=False)
 
 
 def counting(first: int64_t, count: cython.Py_ssize_t) -> pa.Array:

@@ -30,7 +30,7 @@ cdef class Sweep(Sink):
     cdef Memory stack
     cdef Depths depths
     cdef int64_t track, track_mask, from_ns, to_ns
-    cdef bint has_track
+    cdef bint has_track, finds_depths
     cdef int take(self, Event* event) except -1 nogil
     cdef int close(self) except -1 nogil
     cdef int end_track(self) except -1 nogil

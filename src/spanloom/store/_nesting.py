@@ -87,7 +87,7 @@ class Sweep(Sink):
     """
 
     def __init__(self) -> None:
-        self.stack, self.depths = Memory(), Depths()
+        self.stack, self.depths, self.finds_depths = Memory(), Depths(), True
         self.track_mask, self.from_ns, self.to_ns = -1, INT64_MIN, INT64_MAX
 
     def take(self, event: cython.pointer[Event]) -> cython.int:
@@ -115,7 +115,8 @@ class Sweep(Sink):
             if parent.self_ns != ABSENT and last > parent.covered:
                 parent.self_ns -= last - max(first, parent.covered)
                 parent.covered = last
-        span.depth = self.depths.occupy(span.depth, start, span.end)
+        if self.finds_depths:
+            span.depth = self.depths.occupy(span.depth, start, span.end)
         self.opened(cython.address(span), parent)
         cython.cast(cython.pointer[Open], self.stack.extend(cython.sizeof(Open)))[0] = span
         return 0

@@ -41,6 +41,14 @@ _JOIN = """
            if(role = 0, NULL, track_id) AS to_track,
            if(role = 0, NULL, time_ns) AS to_ns
     FROM linked WHERE role > 0 OR coalesce(next_role, 0) = 0"""
+# Most ids have at most one start and one finish, and those need no sorting to be joined.
+_GROUPED = """
+    SELECT flow_id, coalesce(any_value(if(role = 2, name, NULL)), any_value(name)) AS name,
+           category, max(if(role = 0, track_id, NULL)) AS from_track,
+           max(if(role = 0, time_ns, NULL)) AS from_ns,
+           max(if(role = 2, track_id, NULL)) AS to_track, max(if(role = 2, time_ns, NULL)) AS to_ns,
+           count(*) = (from_ns IS NOT NULL)::INTEGER + (to_ns IS NOT NULL)::INTEGER AS is_simple
+    FROM {ends} GROUP BY category, flow_id"""
 _ORDER = "ORDER BY coalesce(to_ns, from_ns), category, flow_id"
 _SHARE_ROWS = 2_000_000  # a window must fit in memory
 
@@ -63,12 +71,17 @@ def shares(database: "duckdb.DuckDBPyConnection", ends: str, count: int, file: P
 def derive(ends: str, count: int, folder: Path) -> None:
     target, shared = folder / "flows.parquet", folder / "ends"
     with engine.connect(folder / "spill") as database:
-        first, *others = (_JOIN.format(ends=e) for e in shares(database, ends, count, shared))
-        if others:
-            database.execute(f"CREATE TABLE flows AS {first}")
-            for each in others:
-                database.execute(f"INSERT INTO flows {each}")
-        flows = "FROM flows" if others else first
-        database.execute(f"COPY ({flows} {_ORDER}) TO {engine.literal(target)} (CODEC zstd)")
+        columns = ", ".join(map(" ".join, COLUMNS.items()))
+        database.execute(f"CREATE TABLE flows ({columns}, is_simple BOOLEAN)")
+        for share in shares(database, ends, count, shared):
+            ((first,),) = database.execute("SELECT count(*) FROM flows").fetchall()
+            ids = f"(FROM flows WHERE rowid >= {first} AND NOT is_simple)"
+            others = f"(FROM {share} SEMI JOIN {ids} USING (category, flow_id))"
+            database.execute(f"""
+                INSERT INTO flows {_GROUPED.format(ends=share)};
+                INSERT INTO flows SELECT *, true FROM ({_JOIN.format(ends=others)})""")
+        database.execute(f"""
+            COPY (SELECT * EXCLUDE (is_simple) FROM flows WHERE is_simple {_ORDER})
+            TO {engine.literal(target)} (CODEC zstd, COMPRESSION_LEVEL 1, PARQUET_VERSION v2)""")
     shared.unlink(missing_ok=True)
     folders.sync(target)

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from spanloom.model._columns import counting
+from spanloom.model._columns import as_labels, counting
 from spanloom.model.errors import TraceError
 from spanloom.model.schema import SCHEMAS
 from spanloom.store import folders
@@ -88,10 +88,25 @@ def read_batches(
     path: Path, count: int, columns: Sequence[str], size: int
 ) -> Iterator[pa.RecordBatch]:
     labels = [name for name in columns if name in ("name", "category", "unit")]
-    with reading(path), pq.ParquetFile(path, read_dictionary=labels, pre_buffer=False) as file:
-        if file.metadata.num_rows != count:
+    with reading(path):
+        described = pq.read_metadata(path)
+        if described.num_rows != count:
             raise ValueError("the manifest gives another number of rows")
-        yield from file.iter_batches(size, columns=columns, use_threads=False)
+        plain = [name for name in labels if count and not _has_dictionary(described, name)]
+        coded = [name for name in labels if name not in plain]
+        with pq.ParquetFile(
+            path, metadata=described, read_dictionary=coded, pre_buffer=False
+        ) as file:
+            for rows in file.iter_batches(size, columns=columns, use_threads=False):
+                named = zip(rows.schema.names, rows.columns, strict=True)
+                arrays = [as_labels(each) if name in plain else each for name, each in named]
+                yield pa.RecordBatch.from_arrays(arrays, rows.schema.names) if plain else rows
+
+
+def _has_dictionary(described: pq.FileMetaData, name: str) -> bool:
+    return bool(
+        described.row_group(0).column(described.schema.names.index(name)).has_dictionary_page
+    )
 
 
 def read_rows(table: str, paths: Iterable[Path]) -> list[dict[str, Any]]:

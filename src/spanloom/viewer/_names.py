@@ -19,8 +19,9 @@ def colour(name: Slice) -> cython.int:
     state: uint32_t = 0
     at: cython.Py_ssize_t
     for at in range(name.size):
-        if not 48 <= name.start[at] <= 57:
-            state = (state ^ name.start[at]) * 16777619 + 1
+        # Without a branch, which the letters and digits of an address would defeat.
+        kept: uint32_t = -cython.cast(uint32_t, cython.cast(uint32_t, name.start[at] - 48) > 9)
+        state ^= (state ^ ((state ^ name.start[at]) * 16777619 + 1)) & kept
     return 1 + (state ^ state >> 15) % COLOURS
 
 
@@ -118,6 +119,8 @@ def numbered(column: pa.DictionaryArray, labels: Labels) -> Memory:
     for at in range(count):
         if labels.text.content.size > NAME_BYTES:
             labels.most = labels.count
+        if at + 8 < count:
+            labels.expect(Slice(letters + ends[at + 8], ends[at + 9] - ends[at + 8]))
         known[at] = labels.index(Slice(letters + ends[at], ends[at + 1] - ends[at]))
     count, at = len(column), column.offset
     indices = cython.cast(cython.pointer[int32_t], address_of(column.buffers()[1])) + at

@@ -1,5 +1,7 @@
 """Time within an area, by name and by call path. Spans count only for their part inside it."""
 
+from heapq import heappush, heapreplace
+
 import cython
 import pyarrow as pa
 from cython.cimports.libc.stdint import INT64_MIN, int32_t, int64_t, uint8_t
@@ -11,6 +13,9 @@ from cython.cimports.spanloom.viewer._lanes import Lanes, Piece, count_before
 
 Total = cython.struct(count=int64_t, total_ns=int64_t, self_ns=int64_t)
 Totals = cython.typedef(cython.pointer[Total])
+BY_ALL = cython.declare(cython.int, 0)
+BY_TOTAL = cython.declare(cython.int, 1)
+BY_SELF = cython.declare(cython.int, 2)
 
 
 @cython.final
@@ -28,6 +33,7 @@ class Area(Sweep):
         self, from_ns: int64_t, to_ns: int64_t, families: pa.Array, most_paths: cython.Py_ssize_t
     ) -> None:
         Sweep.__init__(self)
+        self.finds_depths = False
         self.track_mask, self.from_ns, self.to_ns = 0, from_ns, to_ns
         self.families, self.paths = families, Labels(most_paths)
         self.family = cython.cast(cython.pointer[int32_t], address_of(families.buffers()[1]))
@@ -49,32 +55,41 @@ class Area(Sweep):
             piece += 1
         return merger
 
-    def names(self) -> list[tuple[int, int, int, int]]:
-        """Each name's total time, self time, count and number."""
+    def names(self, most: int) -> tuple[list[tuple[int, int, int, int]], int, int]:
+        """The top by either time: total time, self time, count and number. Then the counts of
+        all names and of all spans.
+        """
         self.end_track()
         totals = cython.cast(Totals, self.by_name.data)
-        return [
-            (totals[name].total_ns, totals[name].self_ns, totals[name].count, name)
-            for name in range(len(self.families))
-            if totals[name].count
+        count: cython.Py_ssize_t = len(self.families)
+        names: int64_t = 0
+        spans: int64_t = 0
+        at: cython.Py_ssize_t
+        for at in range(count):
+            names += totals[at].count > 0
+            spans += totals[at].count
+        top = [
+            (totals[at].total_ns, totals[at].self_ns, totals[at].count, at)
+            for at in {
+                *largest(totals, count, most, BY_ALL),
+                *largest(totals, count, most, BY_SELF),
+            }
         ]
+        return sorted(top, reverse=True), names, spans
 
-    def call_paths(self) -> tuple[list[tuple[int, int, int, int, int]], bool]:
-        """Each path's total time, self time, count, parent and name; and whether that is all."""
+    def call_paths(self, most: int) -> tuple[dict[int, tuple[int, int, int, int, int]], bool]:
+        """The longest, by number: total time, self time, count, parent and name; and whether that
+        is all.
+        """
         self.end_track()
         totals = cython.cast(Totals, self.by_path.data)
         keys = cython.cast(cython.pointer[int32_t], self.paths.text.content.data)
-        paths = [
-            (
-                totals[at].total_ns,
-                totals[at].self_ns,
-                totals[at].count,
-                keys[2 * at],
-                keys[2 * at + 1],
-            )
-            for at in range(self.paths.count)
-        ]
-        return paths, not totals[self.paths.most].count
+        paths = {}
+        at: cython.Py_ssize_t
+        for at in sorted(largest(totals, self.paths.count, most, BY_TOTAL)):
+            own = totals[at]
+            paths[at] = own.total_ns, own.self_ns, own.count, keys[2 * at], keys[2 * at + 1]
+        return paths, not totals[self.paths.most].count and len(paths) == self.paths.count
 
     @cython.cfunc
     @cython.nogil
@@ -105,6 +120,38 @@ def charge(total: Totals, total_ns: int64_t, self_ns: int64_t) -> cython.void:
     total.count += 1
     total.total_ns = end_of(total.total_ns, total_ns)
     total.self_ns = end_of(total.self_ns, self_ns)
+
+
+@cython.cfunc
+def largest(totals: Totals, count: cython.Py_ssize_t, most: int, ranking: cython.int) -> list:
+    """Of equals, the lower number wins; but by all three measures, the higher."""
+    heap: list = []
+    floor = Total(INT64_MIN, INT64_MIN, INT64_MIN)  # what the least in a full heap has
+    turn: cython.Py_ssize_t
+    for turn in range(count):
+        at: cython.Py_ssize_t = count - 1 - turn if ranking == BY_ALL else turn
+        own: Total = totals[at]
+        if not own.count:
+            continue
+        if ranking != BY_ALL:
+            own = Total(0, own.self_ns if ranking == BY_SELF else own.total_ns, 0)
+        if is_above(own, floor):
+            entry = own.total_ns, own.self_ns, own.count, -turn, at
+            (heapreplace if len(heap) == most else heappush)(heap, entry)
+            if len(heap) == most:
+                floor.total_ns, floor.self_ns, floor.count, _, _ = heap[0]
+    return [each[4] for each in heap]
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def is_above(first: Total, second: Total) -> cython.bint:
+    if first.total_ns != second.total_ns:
+        return first.total_ns > second.total_ns
+    if first.self_ns != second.self_ns:
+        return first.self_ns > second.self_ns
+    return first.count > second.count
 
 
 @cython.cfunc

@@ -1,8 +1,9 @@
 """Totals by name and a flame graph, for some tracks over a stretch of time."""
 
-import heapq
+from functools import cache
 from typing import Any
 
+from spanloom.model.labels import shortened
 from spanloom.viewer import jobs
 from spanloom.viewer._totals import Area
 from spanloom.viewer.asked import Asked
@@ -22,30 +23,25 @@ def totals(scene: Scene, asked: Asked) -> dict[str, Any]:
             index.limit_memory()
             jobs.check()
 
-    def described(total_ns: int, self_ns: int, count: int, name: int) -> dict[str, Any]:
-        return {
-            "name": index.label(name),
-            "whole_name": index.names[name].as_py()[:2000],
-            "colour": index.colours[name].as_py(),
-            "count": count,
-            "total": str(total_ns),
-            "self": str(self_ns),
-        }
+    @cache
+    def named(name: int) -> dict[str, Any]:
+        text = index.names[name].as_py()
+        colour = index.colours[name].as_py()
+        return {"name": shortened(text), "whole_name": text[:2000], "colour": colour}
 
-    names, (paths, is_whole) = area.names(), area.call_paths()
-    by_self = heapq.nlargest(_SHOWN_NAMES, names, key=lambda row: row[1])
-    shown = sorted({*heapq.nlargest(_SHOWN_NAMES, names), *by_self}, reverse=True)
+    def described(total_ns: int, self_ns: int, count: int, name: int) -> dict[str, Any]:
+        return named(name) | {"count": count, "total": str(total_ns), "self": str(self_ns)}
+
+    shown, name_count, span_count = area.names(_SHOWN_NAMES)
+    paths, is_whole = area.call_paths(_SHOWN_PATHS)
     places, flame = {-1: -1}, list[dict[str, Any]]()
-    for number in sorted(
-        heapq.nlargest(_SHOWN_PATHS, range(len(paths)), key=lambda n: paths[n][0])
-    ):
-        total_ns, self_ns, count, parent, name = paths[number]
+    for number, (total_ns, self_ns, count, parent, name) in paths.items():
         if parent in places:  # a parent has the lower number
             places[number] = len(flame)
             flame.append(described(total_ns, self_ns, count, name) | {"parent": places[parent]})
     return {
-        "spans": sum(row[2] for row in names),
-        "name_count": len(names),
+        "spans": span_count,
+        "name_count": name_count,
         "names": [described(*row) for row in shown],
         "flame": flame,
         "is_flame_whole": is_whole and len(flame) == len(paths),
