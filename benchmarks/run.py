@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import aie
 import analysing
 import armnn
 import everything
@@ -16,6 +17,7 @@ import exporting
 import recording
 import remote
 import viewing
+import xrt
 from measure import HERE, SPANLOOM, FailedError, alternate, print_table, run
 from peers import QUERY
 
@@ -26,7 +28,7 @@ PEERS = {
     "hta": "HolisticTraceAnalysis",
 }
 ON_REQUEST = analysing.JOBS | exporting.JOBS | everything.JOBS  # long, or for particular traces
-RECORDED = recording.JOBS | remote.JOBS | armnn.JOBS
+RECORDED = recording.JOBS | remote.JOBS | armnn.JOBS | xrt.JOBS | aie.JOBS
 FIRST_OPEN = "spanloom sql, first open"
 
 
