@@ -26,6 +26,7 @@ import spanloom
 from spanloom.api.aie import decode
 from spanloom.formats.aie import reader
 from spanloom.formats.aie.context import Choices
+from spanloom.formats.aie.detect import is_words
 from spanloom.formats.tracks import TrackList
 from spanloom.model.notices import Notices
 
@@ -326,6 +327,15 @@ def test_bad_input_is_one_line(run, write, tmp_path, content, flags, said):
     assert not list(tmp_path.glob("*.loom*"))
 
 
+def test_other_numbers_are_not_taken_for_words():
+    source = random.Random(0)
+    for count in (8, 16, 100, 5000):
+        for most in (2, 10, 1000, 1 << 32):
+            numbers = [source.randrange(most) for _ in range(count)]
+            texts = (",".join(map(form.format, numbers)).encode() for form in ("{}", "{:08x}"))
+            assert not any(map(is_words, [*texts, struct.pack(f"<{count}I", *numbers)]))
+
+
 SLOTS = "INSTR_EVENT_0,INSTR_EVENT_1,LOCK_STALL,MEMORY_STALL,PORT_RUNNING_0:in,PORT_RUNNING_1:out"
 
 
@@ -378,3 +388,42 @@ def test_tiles_are_judged_between_their_calls_and_drawn(decoded, run):
     unnamed = decoded(pipeline((11, 2, 4)))
     assert unnamed.analysis("tiles")["running_ns"].to_pylist() == [None]
     assert unnamed.analysis("remarks")["kind"].to_pylist() == ["no_stalls"]
+
+
+def verdicts(decoded, *tiles):
+    streams = [packets(header(column, 2), frames(runs, 0)) for column, runs in enumerate(tiles)]
+    trace = decoded(written(interleaved(random.Random(0), streams)), slots=[SLOTS])
+    return [(row["kind"], row["device"]) for row in trace.analysis("findings").to_pylist()]
+
+
+def test_a_deadlock_is_found_and_a_tile_that_only_sets_up_is_not_blamed(decoded):
+    call = [(0, 10, 11), (1, 90, 91)]
+    stuck = [*call, (0, 100, 101), (2, 120, 50_000)]
+    assert verdicts(decoded, stuck) == [("tile_stuck", "AIE tile 0,2")]
+    busy = [
+        (n, at + a, at + b)
+        for at in range(0, 2000, 100)
+        for n, a, b in [(0, 0, 1), (1, 40, 41), (2, 41, 99)]
+    ]
+    assert verdicts(decoded, call, busy) == [("tile_stalled", "AIE tile 1,2")]
+
+
+def test_joined_runs_are_judged_as_each_is(decoded):
+    once, twice = (
+        decoded(pipeline((11, 2, 4)) * n, slots=[SLOTS]).analysis("tiles") for n in (1, 2)
+    )
+    assert twice["window_ns"][0].as_py() == 2 * 989 and twice["busy_share"] == once["busy_share"]
+
+
+def test_empty_streams_padding_and_folders(run, write, tmp_path):
+    (tmp_path / "d").mkdir()
+    full, empty = (
+        write("00000000\n" * 9000 + "\n".join(EXAMPLE), "d/trace.txt"),
+        write("\n", "e.txt"),
+    )
+    write("notes", "d/notes.txt")
+    assert (
+        run("aie", "decode", empty, full, "-o", "o.loom", "--slots", "9,9:core=A").returncode == 0
+    )
+    assert len(runs_of(spanloom.open("d"))) == 7 == len(runs_of(trace := spanloom.open("o.loom")))
+    assert notices(trace) == UNEXPLAINED | {"skipped_file": 1, "absent_tile": 1}

@@ -6,7 +6,7 @@ import random
 
 import pytest
 from armnn_stream import Encoder, random_stream
-from support import notices, rows, value
+from support import notices, rows, span, value
 
 import spanloom
 
@@ -156,3 +156,36 @@ def test_latencies_gaps_and_diff(load, tmp_path):
     ] == [("b", 1000)]
     before.report("report.html")
     assert "Time between workloads" in (tmp_path / "report.html").read_text()
+
+
+def test_every_thread_s_inferences_count(load):
+    def run(slow_us):
+        events = []
+        for n in range(30):
+            for tid, network, us in [(1, "a", 10), (2, "b", slow_us)][: 1 + n % 2]:
+                events += [
+                    span(
+                        "inference",
+                        999 * n,
+                        us + 2,
+                        cat="inference",
+                        tid=tid,
+                        args={"network": network},
+                    ),
+                    span("conv", 999 * n + 1, us, cat="workload", tid=tid),
+                ]
+        return load(events)
+
+    before, after = run(20), run(200)
+    layers = after.analysis("layers").to_pylist()
+    assert [(row["network"], row["mean_ns"]) for row in layers] == [("b", 200_000), ("a", 10_000)]
+    found = before.diff(after)
+    assert found["overall"]["change"].to_pylist() == ["same", "same", "slower"]
+    assert found["names"]["lost_ns"][0].as_py() == 15 * 180_000
+
+
+def test_captures_are_found_in_a_folder(write, tmp_path):
+    (tmp_path / "d").mkdir()
+    alone = spanloom.open(write(random_stream(random.Random(1))[0], "d/capture.bin"))
+    write(bytes(100), "d/weights.bin")
+    assert totals(spanloom.open("d"), "name") == totals(alone, "name") != {}

@@ -225,3 +225,11 @@ def test_what_is_no_trace_is_refused_by_name(name, text, cause):
     if name.endswith("_summary"):
         with pytest.raises(TraceError, match=cause):
             spanloom.open(run)
+
+
+def test_kernels_and_transfers_are_one_card_s_work(corpus):
+    trace = spanloom.open(corpus / "amd/xrt/versal-fft2d")
+    (row,) = trace.analysis("breakdown").to_pylist()
+    kernel_ns = value(trace, "SELECT sum(duration_ns) FROM spans WHERE category = 'kernel'")
+    assert (row["device"], row["compute_ns"], row["activities"]) == ("edge-0", kernel_ns, 5)
+    assert trace.analysis("copies")["direction"].to_pylist() == ["HtoD", "DtoH"]

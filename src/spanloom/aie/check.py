@@ -193,6 +193,13 @@ class Report:
         if self._is_off(TRACE, *selections.KEYS) and not has_json:
             fix = f"Add tile_based_aie_tile_metrics=all:functions under [{TRACE}]"
             self._ignored(DEBUG, "aie_trace", "no tile is selected, so XRT traces nothing", fix)
+        elif self._entries and not has_json and all(e.metric_set == "off" for e in self._entries):
+            self._ignored(
+                DEBUG,
+                "aie_trace",
+                "every selection is off, so XRT traces nothing",
+                "Name a metric set",
+            )
         if self._is_off(DEBUG, "device_trace"):
             effect, fix = "device_trace is off, so XRT ignores it", "Set device_trace=fine"
             self._ignored(DEBUG, "stall_trace", effect, fix)

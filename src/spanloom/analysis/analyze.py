@@ -17,7 +17,7 @@ from spanloom.model.schema import table_of
 from spanloom.model.units import suggestion
 from spanloom.store.stored import StoredTrace
 
-VERSION = 4
+VERSION = 5
 _MOST_STEPS = 100_000
 
 

@@ -35,6 +35,7 @@ _PROFILE = {
         SELECT step, max(time_ns) AS time_ns, bool_or(is_warm_up) AS is_warm_up,
                count(DISTINCT coalesce(rank, -1)) AS ranks
         FROM steps WHERE time_ns IS NOT NULL GROUP BY step ORDER BY step""",
+    "inferences": "SELECT count, p50_ns, p90_ns FROM inferences",
     "counts": "SELECT side, name, count FROM name_counts",
     "times": "SELECT side, name, step, count, total_ns, squares FROM name_times",
 }
@@ -86,7 +87,7 @@ class _Run:
     def __init__(self, trace: StoredTrace, scope: Scope, run: Runner) -> None:
         def work_out() -> Tables:
             with combined(trace, scope, run) as whole:
-                whole.load(["steps", "name_counts", "name_times"])
+                whole.load(["steps", "inferences", "name_counts", "name_times"])
                 return {name: whole.result(query) for name, query in _PROFILE.items()}
 
         self.trace = trace
@@ -111,6 +112,11 @@ def _mean(values: list[float]) -> Estimate:
     return Estimate(mean, squares / max(len(values) - 1, 1) / len(values), len(values))
 
 
+def _latency(row: dict[str, int]) -> Estimate:
+    deviation = (row["p90_ns"] - row["p50_ns"]) / 1.2816
+    return Estimate(row["p50_ns"], math.pi / 2 * deviation**2 / row["count"], row["count"])
+
+
 def diff(before: StoredTrace, after: StoredTrace, scope: Scope, run: Runner) -> Tables:
     runs = _Run(before, scope, run), _Run(after, scope, run)
     has_steps = all(each.steps for each in runs)
@@ -119,6 +125,10 @@ def diff(before: StoredTrace, after: StoredTrace, scope: Scope, run: Runner) -> 
     }
     if has_steps:  # a cost in every third step leaves the median alone
         measures["mean step"] = [_mean([step["time_ns"] for step in each.steady]) for each in runs]
+    networks = [each.tables["inferences"].to_pylist() for each in runs]
+    if len(networks[0]) == len(networks[1]) > has_steps:
+        for number, pair in enumerate(zip(*networks, strict=True), 1):
+            measures[f"median inference of network {number}"] = list(map(_latency, pair))
     with engine.scratch(after.name, _MEMORY_BYTES) as (database, _):
         for name in _PROFILE:
             for label, each in zip(_RUNS, runs, strict=True):

@@ -58,7 +58,11 @@ _WORDS = {
     ),
     "tile_stalled": (
         "{who}, the busiest, waits for its input or its output",
-        "To tell which, trace it with all_stalls_dma, or mark its ports :in and :out in --slots.",
+        "Look at what its neighbours and ports do meanwhile; in --slots, mark ports :in and :out.",
+    ),
+    "tile_stuck": (
+        "{who} is stuck in a call that never returns",
+        "Check that its neighbours write and read as much as it expects, and release their locks.",
     ),
     "tile_conflicts": (
         "{who}, the busiest, stalls on its memory banks",

@@ -17,14 +17,18 @@ def _timed(book: Workbook, role: str) -> str:
 
 @table
 def workloads(book: Workbook) -> str:
-    return f"FROM {_timed(book, 'workload')}"
+    return f"""
+        SELECT w.* EXCLUDE (network), if(w.end_ns <= r.end_ns, r.span_id, NULL) AS run, r.network,
+               r.start_ns AS from_ns, r.end_ns AS to_ns
+        FROM {_timed(book, "workload")} w
+        ASOF LEFT JOIN {runs(book)} r USING (track_id, start_ns)"""
 
 
 @table
 def layers(book: Workbook) -> str:
-    return f"""SELECT rank, name, backend, {_SPREAD}, {_SHARE} FROM {workloads(book)}
-               GROUP BY rank, name, backend
-               ORDER BY total_ns DESC, name, backend LIMIT {MOST_ROWS}"""
+    return f"""SELECT rank, name, backend, network, {_SPREAD}, {_SHARE} FROM {workloads(book)}
+               GROUP BY rank, name, backend, network
+               ORDER BY total_ns DESC, name, backend, network LIMIT {MOST_ROWS}"""
 
 
 @table
@@ -48,18 +52,14 @@ def inferences(book: Workbook) -> str:
                quantile_disc(ns, 0.9) AS p90_ns, quantile_disc(ns, 0.99) AS p99_ns,
                max(ns) AS max_ns, arg_max(span_id, ns) AS span_id
         FROM {runs(book)} JOIN (SELECT track_id, pid FROM all_tracks) USING (track_id)
-        GROUP BY rank, pid, network ORDER BY rank, pid, network LIMIT {MOST_ROWS}"""
+        GROUP BY rank, pid, network ORDER BY rank, min(start_ns), pid, network LIMIT {MOST_ROWS}"""
 
 
 @table
 def workload_gaps(book: Workbook) -> str:
     """Within an inference, the time before each workload, and after the last."""
     return f"""
-        WITH placed AS (
-            SELECT w.rank, w.name, w.start_ns, w.end_ns, r.span_id AS run, r.start_ns AS from_ns,
-                   r.end_ns AS to_ns
-            FROM {workloads(book)} w ASOF JOIN {runs(book)} r USING (track_id, start_ns)
-            WHERE w.end_ns <= r.end_ns),
+        WITH placed AS (FROM {workloads(book)} WHERE run IS NOT NULL),
         gaps AS (
             SELECT rank, lag(name, 1, '(start)') OVER turn AS after, name AS before,
                    greatest(start_ns - lag(end_ns, 1, from_ns) OVER turn, 0) AS ns

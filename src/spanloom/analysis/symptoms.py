@@ -39,6 +39,7 @@ THRESHOLDS = {
     "tile_starved": 0.10,
     "tile_blocked": 0.10,
     "tile_stalled": 0.10,
+    "tile_stuck": 0.50,
     "tile_conflicts": 0.05,
 }
 _TINY_NS, _MANY = 10_000, 100

@@ -6,6 +6,7 @@ A tile is judged from its first call to its last, since it waits before and afte
 import pyarrow as pa
 
 from spanloom.analysis.intervals import unions
+from spanloom.analysis.symptoms import THRESHOLDS
 from spanloom.analysis.work import LONGEST_NS, TIMES, places
 from spanloom.analysis.workbook import MOST_ROWS, Row, Workbook, shared
 from spanloom.model.schema import table_of
@@ -16,6 +17,7 @@ _TEXT, _NUMBER = pa.string(), pa.int64()
 _SYMPTOMS = {"kind": _TEXT, "rank": pa.int32(), "device": _TEXT, "evidence": _TEXT} | dict.fromkeys(
     ("cost_ns", "window_ns", "start_ns", "end_ns", "track_id"), _NUMBER
 )
+_BRIEF = 0.1  # of the longest tile's time
 _TELLING = 0.25  # the share of a tile's waits that one side must explain
 
 
@@ -35,31 +37,54 @@ def _spans(book: Workbook, *roles: str, columns: str = "NULL AS nothing") -> str
 
 
 @shared
-def periods(book: Workbook) -> str:
-    """`window_ns` leaves out what an overrun lost."""
+def stretches(book: Workbook) -> str:
+    """What is judged of each time that a tile was traced: an overrun or a new run begins another.
+
+    A last call that never returned lasts to the end, from `stuck_ns`. One that holds others is
+    only the loop around them.
+    """
+    module = "split_part(lane, ':', 1) AS module"
     return f"""
-        WITH called AS (
-            SELECT rank, tile, min(start_ns) AS from_ns, max(end_ns) AS to_ns, count(*) AS calls
-            FROM {_spans(book, "tile_call")} GROUP BY rank, tile),
-        units AS (
-            SELECT rank, tile, track_id, calls, regexp_matches(lane, '^(core|memory):') AS has_core,
-                   coalesce(from_ns, min(start_ns)) AS first_ns,
-                   coalesce(to_ns, max(end_ns)) AS last_ns,
-                   sum(greatest(0, least(end_ns, to_ns) - greatest(start_ns, from_ns))) AS ns
-            FROM {_spans(book, "tile_window")} LEFT JOIN called USING (rank, tile)
-            GROUP BY rank, tile, track_id, lane, calls, from_ns, to_ns)
-        SELECT rank, tile, min(track_id) AS track_id, calls, bool_or(has_core) AS has_core,
-               min(first_ns) AS from_ns, max(last_ns) AS to_ns, max(ns)::BIGINT AS window_ns
-        FROM units GROUP BY rank, tile, calls"""
+        WITH calls AS (
+            SELECT rank, tile, {module}, start_ns, end_ns
+            FROM (SELECT track_id, {TIMES} FROM {book.spans} WHERE {book.is_a("tile_call")})
+            JOIN {lanes(book)} USING (track_id)),
+        windows AS (
+            SELECT *, module IN ('core', 'memory') AS has_core, (
+                SELECT count(*) FROM calls c
+                WHERE (c.rank, c.tile, c.module) = (w.rank, w.tile, w.module)) AS calls
+            FROM (SELECT rank, tile, track_id, {module}, start_ns, end_ns
+                  FROM {_spans(book, "tile_window")}) w
+            QUALIFY dense_rank() OVER (PARTITION BY rank, tile ORDER BY calls DESC, module) = 1),
+        called AS (
+            SELECT w.track_id, w.start_ns, min(c.start_ns) AS first_ns, max(c.end_ns) AS last_ns,
+                   max(c.start_ns) FILTER (c.end_ns IS NULL) AS open_ns, count(c.end_ns) AS count
+            FROM calls c ASOF JOIN windows w USING (rank, tile, module, start_ns) GROUP BY ALL)
+        SELECT rank, tile, track_id, has_core, count AS calls,
+               if(open_ns >= coalesce(last_ns, open_ns), open_ns, NULL) AS stuck_ns,
+               coalesce(first_ns, start_ns) AS from_ns,
+               if(stuck_ns IS NULL, coalesce(last_ns, end_ns), end_ns) AS to_ns
+        FROM windows LEFT JOIN called USING (track_id, start_ns)
+        WHERE first_ns IS NOT NULL OR windows.calls = 0"""
+
+
+@shared
+def periods(book: Workbook) -> str:
+    return f"""
+        SELECT rank, tile, track_id, has_core, sum(calls)::BIGINT AS calls,
+               sum(to_ns - from_ns)::BIGINT AS window_ns
+        FROM {stretches(book)} GROUP BY ALL"""
 
 
 def _judged(book: Workbook, *roles: str) -> str:
-    """The spans, cut to their tile's period."""
+    """The spans, cut to their tile's stretches. An ASOF join sorts them, so it is avoided."""
+    has_several = book.has(f"{stretches(book)} GROUP BY rank, tile HAVING count(*) > 1")
     return f"""(
-        SELECT rank, tile, lane, stall, side, span_id, s.track_id, window_ns,
+        SELECT s.rank, s.tile, lane, stall, side, span_id, s.track_id, stuck_ns,
                greatest(start_ns, from_ns) AS start_ns, least(end_ns, to_ns) AS end_ns
-        FROM {_spans(book, *roles)} s JOIN {periods(book)} USING (rank, tile)
-        WHERE s.start_ns < to_ns AND s.end_ns > from_ns)"""
+        FROM {_spans(book, *roles)} s {"ASOF" * has_several} JOIN {stretches(book)} t
+          ON s.rank = t.rank AND s.tile = t.tile AND s.end_ns > t.from_ns
+        WHERE s.start_ns < to_ns)"""
 
 
 @shared
@@ -67,7 +92,9 @@ def tile_traffic(book: Workbook) -> str:
     return f"""
         SELECT rank, tile, lane, count(*) AS count, sum(end_ns - start_ns)::BIGINT AS active_ns,
                active_ns / nullif(window_ns, 0) AS active_share, track_id
-        FROM {_judged(book, "tile_traffic")} GROUP BY rank, tile, lane, track_id, window_ns
+        FROM {_judged(book, "tile_traffic")}
+        JOIN (SELECT rank, tile, window_ns FROM {periods(book)}) USING (rank, tile)
+        GROUP BY rank, tile, lane, track_id, window_ns
         ORDER BY active_ns DESC, track_id LIMIT {MOST_ROWS}"""
 
 
@@ -119,11 +146,35 @@ def tile_symptoms(book: Workbook) -> str:
     for rank in book.rows(f"SELECT DISTINCT rank FROM {lanes(book)}"):
         of_rank = f"FROM {tiles(book)} WHERE rank = {rank['rank']} AND running_ns IS NOT NULL"
         if cores := book.rows(f"{of_rank} AND window_ns > 0 ORDER BY rowid"):
-            # One that was never called may be spinning, or unused.
-            busiest, *others = [core for core in cores if core["calls"]] or cores
+            stuck = _stuck(book, rank["rank"], cores)
+            found += stuck
+            # One that was never called may be spinning, and one called briefly only sets up.
+            cores = [core for core in cores if core["calls"]] or cores
+            least_ns = _BRIEF * max(core["window_ns"] for core in cores)
+            busiest, *others = (core for core in cores if core["window_ns"] >= least_ns)
+            if any(each["tile"] == busiest["tile"] for each in stuck):
+                continue
             about = busiest | {"device": f"AIE tile {busiest['tile']}"}
             found += [about | symptom for symptom in _symptoms(book, busiest, others)]
     return f"FROM {book.add(table_of(found, _SYMPTOMS))}"
+
+
+def _stuck(book: Workbook, rank: int, cores: list[Row]) -> list[Row]:
+    if not book.has(f"{stretches(book)} WHERE stuck_ns IS NOT NULL"):
+        return []
+    by_tile = {core["tile"]: core for core in cores}
+    return [
+        by_tile[row["tile"]]
+        | row
+        | {"kind": "tile_stuck", "device": f"AIE tile {row['tile']}"}
+        | {"evidence": f"Its last call has a {row['stall']} stall of {duration(row['cost_ns'])}."}
+        for row in book.rows(f"""
+            SELECT tile, stall, track_id, start_ns, end_ns, end_ns - start_ns AS cost_ns
+            FROM {_judged(book, "tile_stall")} WHERE rank = {rank} AND start_ns >= stuck_ns
+            QUALIFY row_number() OVER (PARTITION BY tile ORDER BY cost_ns DESC, span_id) = 1
+            ORDER BY tile""")
+        if row["cost_ns"] > THRESHOLDS["tile_stuck"] * by_tile[row["tile"]]["window_ns"]
+    ]
 
 
 def _symptoms(book: Workbook, tile: Row, others: list[Row]) -> list[Row]:

@@ -202,4 +202,24 @@ AI_ENGINE = Producer(
     },
 )
 
-PRODUCERS = (AI_ENGINE, ARM_NN, ASCEND, XLA, OPENCL, PYTORCH)
+_CARD = "kind = 'device' AND thread LIKE '% / Executions'"
+XRT = Producer(
+    f"tid LIKE '%Host Trace /%' OR {_CARD}",
+    {
+        "copy": Rule("category IN ('read_buffer', 'write_buffer', 'copy_buffer')"),
+        "wait": Rule(
+            """category IN ('api_call', 'opencl_api_call')
+               AND regexp_matches(name, '(?i)wait|^clFinish$|::sync$|SyncBO$')"""
+        ),
+    },
+    {
+        "direction": """CASE category WHEN 'read_buffer' THEN 'DtoH' WHEN 'write_buffer' THEN 'HtoD'
+                                      WHEN 'copy_buffer' THEN 'DtoD' END""",
+        # XRT times copies on the host, and does not say which card they are for.
+        "device": f"""CASE WHEN {_CARD} THEN process WHEN tid LIKE '%Host Trace /%' THEN (
+                          SELECT if(count(DISTINCT process) = 1, min(process), 'XRT')
+                          FROM all_tracks WHERE {_CARD}) END""",
+    },
+)
+
+PRODUCERS = (XRT, AI_ENGINE, ARM_NN, ASCEND, XLA, OPENCL, PYTORCH)

@@ -74,7 +74,10 @@ def marked_steps(book: Workbook) -> str:
         best AS (
             SELECT track_id, is_guess FROM found GROUP BY rank, track_id, kind, is_guess
             QUALIFY row_number() OVER (
-                PARTITION BY rank ORDER BY kind = 'device', is_guess, count(*) DESC, track_id) = 1)
+                PARTITION BY rank ORDER BY kind = 'device', is_guess, count(*) DESC, track_id) = 1
+            -- Inferences on several threads do not take turns, and none may be left out.
+            AND (is_guess OR count(*) FILTER (bool_or(category = 'inference'))
+                             OVER (PARTITION BY rank) < 2))
         SELECT rank, {book.scope.before} - 1 + row_number() OVER turn AS step,
                {book.scope.before + book.scope.after} + count(*) OVER (PARTITION BY rank) AS steps,
                span_id, track_id, name, start_ns, duration_ns, end_ns,

@@ -35,6 +35,19 @@ def is_stored(path: Path) -> bool:
     return False
 
 
+def _is_capture(path: Path) -> bool:
+    """Arm NN's and the AI Engines' have endings that much else has."""
+    if path.suffix.lower() not in (".bin", ".txt") or path.name.startswith("."):
+        return False
+    from spanloom.formats.aie.detect import is_words
+    from spanloom.formats.armnn.conversation import byte_order
+
+    with suppress(OSError), path.open("rb") as file:
+        head = file.read(4096)
+        return bool(head.startswith(bytes(4)) and byte_order(head)) or is_words(head)
+    return False
+
+
 def _worth_opening(folder: Path, entries: list[Path]) -> list[Path]:
     """Less the copies and by-products that producers leave beside a timeline."""
     for results in (folder / _TORCH_NPU, folder / _EXPORTS):
@@ -44,7 +57,8 @@ def _worth_opening(folder: Path, entries: list[Path]) -> list[Path]:
     files = [
         each
         for each in entries
-        if (each.is_file() or not each.exists()) and not _OTHER.fullmatch(each.name)
+        if (each.is_file() or not each.exists())
+        and (not _OTHER.fullmatch(each.name) or _is_capture(each))
     ]
     timelines = {each: found for each in files if (found := _TIMELINE.fullmatch(each.name))}
     if timelines and folder.resolve().name in (_TORCH_NPU, _EXPORTS, "timeline"):
@@ -61,16 +75,20 @@ def _worth_opening(folder: Path, entries: list[Path]) -> list[Path]:
     return [*unpacked.values(), *folders]
 
 
+def _age(path: Path) -> int:
+    return path.lstat().st_mtime_ns
+
+
 def _each_set_once(files: list[Path]) -> list[Path]:
     """One slice stands for its set. Of that and the file that it was cut from, the newer stays."""
-    by_age = sorted(files, key=lambda each: each.lstat().st_mtime_ns)
+    by_age = sorted(files, key=_age)
     sets = {found[1]: each for each in by_age if (found := _SLICE.fullmatch(each.name))}
     kept = []
     for each in files:
         stem = stem_of(each.name)
         if _SLICE.fullmatch(each.name) or (stem.endswith("_slices") and stem[:-7] in sets):
             continue
-        if stem not in sets or by_age.index(each) > by_age.index(sets[stem]):
+        if stem not in sets or _age(each) > _age(sets[stem]):
             kept.append(each)
             sets.pop(stem, None)
     return [*kept, *sets.values()]

@@ -8,7 +8,7 @@ import sys
 import click
 
 import spanloom
-from spanloom.cli import aie, analyses, daemon, exporting, opening, recording, remote
+from spanloom.cli import aie, aie_decode, analyses, daemon, exporting, opening, recording, remote
 from spanloom.cli.options import format_option, trace_argument
 from spanloom.cli.view import view
 from spanloom.model.errors import SpanloomError
@@ -20,8 +20,8 @@ from spanloom.model.lean import block_heavy_imports
 def commands() -> None:
     """Record a program, open any trace, and see where the time went.
 
-    TRACE is a .loom, a Chrome-format or Perfetto file (plain, gzip or zstd), or a folder of
-    ranks or slices; - is standard input.
+    TRACE is a .loom, a file in Chrome's format or from Perfetto, Arm NN, XRT or AI Engines (plain,
+    gzip or zstd), or a folder of them; - is standard input.
     """
 
 
@@ -41,6 +41,7 @@ commands.add_command(exporting.slice_trace)
 commands.add_command(analyses.analyze)
 commands.add_command(analyses.diff)
 commands.add_command(analyses.report)
+aie.aie.add_command(aie_decode.decode)
 commands.add_command(aie.aie)
 
 

@@ -35,6 +35,7 @@ MESSAGES = {
     "device_buffer_full": "the device's trace buffer filled, so its later events are missing",
     "assumed_clock": "the file has no clock rate, so 1000 MHz is assumed; --clock-mhz sets it",
     "unnamed_slots": "trace units have unknown events; --slots or --metrics names them",
+    "absent_tile": "tiles that were given slots are not in the trace",
     "trace_overrun": "times a tile's trace backed up and lost events",
     "damaged_word": "words were damaged and skipped; later times may be early until the next start",
     "skipped_stream": "streams could not be decoded and were skipped",

@@ -79,9 +79,16 @@ class Packets:
                 at += 1
         self.count = word - self.words
 
-    def skip(self) -> None:
+    def count_telling(self) -> int:
+        """Reads them all. Small numbers pass for a header, but not for a payload."""
+        count: cython.Py_ssize_t = 0
+        at: cython.int
         while self.advance():
-            pass
+            large: cython.int = 0
+            for at in range(self.kept):
+                large += 7 if self.payload[at] >> 27 == 0x1E else self.payload[at] > 0xFFFFFF
+            count += large >= 6
+        return count
 
     def is_boundary(self, at: cython.Py_ssize_t) -> cython.bint:
         return at >= self.count or self.words[at] == 0 or is_header(self.words[at])

@@ -71,6 +71,11 @@ class Context:
         chosen = self._chosen.get((column, row, module)) or self._chosen.get((None, None, module))
         return chosen or self._config.units.get((column, row, module))
 
+    def unmatched(self, present: set[tuple[int, int, str]]) -> list[str]:
+        """The tiles that the user named in vain."""
+        tiles = {place[:2] for place in self._chosen if place[0] is not None}
+        return sorted(f"tile {c},{r}" for c, r in tiles - {place[:2] for place in present})
+
     def symbols(self, column: int, row: int) -> Symbols | None:
         if (column, row) not in self._symbols:
             path = self._programs.get((column, row))

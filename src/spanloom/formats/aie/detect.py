@@ -13,6 +13,7 @@ _PROGRAMS = (
     "Work/aie/*_*/Release/*_*",
 )
 PROGRAM = re.compile(r"(?:.*(core)_)?(\d{1,3})_(\d{1,2})(?(1)\.elf)")
+_PADDING = re.compile(rb"(?:(?:00000000|0x0)\r?\n){8,}+[0x\r]{0,9}")
 
 
 def form_of(head: bytes) -> str | None:
@@ -26,14 +27,13 @@ def form_of(head: bytes) -> str | None:
     binary.add_binary(head)
     for form, packets in (("text", text), ("binary", binary)):
         packets.has_ended = True
-        packets.skip()
-        if packets.packets > packets.short and 8 * packets.packets >= packets.dropped:
+        if 16 * packets.count_telling() > packets.dropped + 8 * packets.packets:
             return form
     return None
 
 
 def is_words(head: bytes) -> bool:
-    return form_of(head) is not None
+    return form_of(head) is not None or bool(_PADDING.fullmatch(head))
 
 
 def programs_in(folder: Path) -> list[Path]:

@@ -55,8 +55,8 @@ def read_files(
     host_zero_ns: int | None = None,
     choices: Choices | None = None,
 ) -> Iterator[Batch]:
-    """Those of one run. With `choices`, the user named them, so each must be raw words."""
-    reader = _Reader(tracks, notices, choices or _NO_CHOICES, host_zero_ns)
+    """Those of one run. With `choices`, the user named them, so one must be raw words."""
+    reader, refusals = _Reader(tracks, notices, choices or _NO_CHOICES, host_zero_ns), 0
     for path in paths:
         with naming(path):
             file, size = io.FileIO(path), path.stat().st_size
@@ -66,7 +66,7 @@ def read_files(
                     open_unpacked(file, str(path), notices, advance), str(path), path
                 )
             except NotATraceError as error:
-                if choices:
+                if choices and (refusals := refusals + 1) == len(paths):
                     raise
                 notices.add("skipped_file", 1, str(error))
     yield from reader.finish(metadata)
@@ -154,6 +154,10 @@ class _Reader:
             f"{_named(u)} is in {_MODES[u.mode]} mode" for u in units if u.mode not in (0, 1)
         ]
         notices.add("skipped_stream", len(skipped), "; ".join(skipped[:8]))
+        for context in self._contexts.values():
+            present = {_address(unit)[1:] for unit in units}
+            for absent in context.unmatched(present):
+                notices.add("absent_tile", 1, absent)
         clocks = [context.clock_mhz for context in self._contexts.values()]
         notices.add("assumed_clock", None in clocks)
         if self._host_zero_ns is not None and self._doubt_ns is None:

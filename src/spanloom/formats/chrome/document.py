@@ -84,7 +84,9 @@ class Document:
             return start
         first = _FIRST_LINE.search(start)
         if not first or b"\0" in start[: first.end()]:
-            raise self.refusal("expected Chrome-format JSON, plain or in gzip or zstd")
+            raise self.refusal(
+                "expected Chrome-format JSON, or a file of Perfetto, Arm NN, XRT or AI Engines"
+            )
         self._notices.add("skipped_metadata", detail="lines before the JSON")
         return start[first.end() :]
 
