@@ -39,7 +39,7 @@ def summarize(trace: StoredTrace, top: int) -> dict[str, pa.Table]:
 
 def overview_of(trace: StoredTrace) -> dict[str, int]:
     with engine.scratch(trace.name) as (database, _):
-        return dict(database.sql(_overview(database, trace)).to_arrow_table().to_pylist()[0])
+        return dict(database.sql(_overview(database, trace)[0]).to_arrow_table().to_pylist()[0])
 
 
 def _tables(trace: StoredTrace, top: int) -> dict[str, pa.Table]:
@@ -52,9 +52,10 @@ def _queries(trace: StoredTrace, top: int, database: "duckdb.DuckDBPyConnection"
     spans, busy = trace.nested_spans(), trace.busy_tracks()
     with progress.task("Summarizing"):
         _total_names(database, trace, spans, top)
+        overview, unfinished = _overview(database, trace)
         return {
-            "overview": _overview(database, trace),
-            "open_spans": _open_spans(database, trace),
+            "overview": overview,
+            "open_spans": _open_spans(database, trace, unfinished),
             "tracks": f"""
                 SELECT track_id, rank, coalesce(process, pid) AS process,
                        coalesce(thread, tid) AS thread, labels, spans, busy_ns
@@ -77,7 +78,7 @@ def _queries(trace: StoredTrace, top: int, database: "duckdb.DuckDBPyConnection"
         }
 
 
-def _open_spans(database: "duckdb.DuckDBPyConnection", trace: StoredTrace) -> str:
+def _open_spans(database: "duckdb.DuckDBPyConnection", trace: StoredTrace, unfinished: int) -> str:
     """What each thread was doing at the end.
 
     Unless a recording ended well, threads outside any span are listed too, with their last one:
@@ -93,7 +94,7 @@ def _open_spans(database: "duckdb.DuckDBPyConnection", trace: StoredTrace) -> st
             SELECT track_id, count(*) AS depth, max(start_ns) AS since_ns,
                    arg_max(name, start_ns, {MOST_NAMES}).list_reverse().array_to_string(' > ')
                        AS stack
-            FROM {spans} WHERE duration_ns IS NULL GROUP BY track_id),
+            FROM {spans} WHERE {unfinished} > 0 AND duration_ns IS NULL GROUP BY track_id),
         latest AS (
             SELECT track_id, arg_max(name, start_ns + duration_ns) AS last_finished,
                    max(TRY_CAST(name[14:] AS BIGINT)) FILTER ({_IS_STEP}) AS last_step,
@@ -150,24 +151,24 @@ def _total_names(
         FROM ranked JOIN top USING (name) GROUP BY ALL""")
 
 
-def _overview(database: "duckdb.DuckDBPyConnection", trace: StoredTrace) -> str:
+def _overview(database: "duckdb.DuckDBPyConnection", trace: StoredTrace) -> tuple[str, int]:
+    """Its query, and how many spans are unfinished."""
     times = " UNION ALL ".join(
-        f"SELECT time_ns, time_ns FROM {trace.stored(table)}"
+        f"SELECT time_ns, time_ns, false FROM {trace.stored(table)}"
         for table in ("marks", "samples", "flow_ends")
     )
-    ((start, end, zero_end),) = database.sql(f"""
-        SELECT min(start) FILTER (start <> 0), max(stop) FILTER (start <> 0),
-               max(stop) FILTER (start = 0)
-        FROM (SELECT start_ns AS start, start_ns + coalesce(duration_ns, 0) AS stop
+    ((start, end, zero_end, unfinished),) = database.sql(f"""
+        SELECT min(nullif(start, 0)), max(if(start <> 0, stop, NULL)),
+               max(if(start = 0, stop, NULL)), count(nullif(is_open, false))
+        FROM (SELECT start_ns AS start, start_ns + coalesce(duration_ns, 0) AS stop,
+                     duration_ns IS NULL AS is_open
               FROM {trace.stored("spans")} UNION ALL {times})""").fetchall()
     start, end = extent_of(start, end, zero_end, trace.manifest.get("job")) or (None, None)
     extent = {"start_ns": start, "end_ns": end}
     counts = {table: trace.row_count(table) for table in ("tracks", "spans", "marks", "samples")}
     columns = ", ".join(
         f"{'NULL' if value is None else int(value)}::BIGINT AS {name}"
-        for name, value in (extent | counts).items()
+        for name, value in (extent | counts | {"unfinished": unfinished}).items()
     )
-    return f"""
-        SELECT coalesce(end_ns::HUGEINT - start_ns, 0) AS duration_ns, *,
-               (SELECT count(*) - count(duration_ns) FROM {trace.stored("spans")}) AS unfinished
-        FROM (SELECT {columns})"""
+    length = "coalesce(end_ns::HUGEINT - start_ns, 0) AS duration_ns"
+    return f"SELECT {length}, * FROM (SELECT {columns})", unfinished

@@ -13,6 +13,7 @@ _WARM_UP_FACTOR = 1.5
 _BUCKETS = 1 << 18
 LONGEST_NS = 1 << 52  # 52 days: more is damage, and would overflow sums
 _STUB_NS = 1_000_000
+_RARE = (("loader",), ("profiler",))  # few, and asked for often
 _FOREVER = (1 << 63) - 1
 TIMES = "start_ns, start_ns + duration_ns AS end_ns"
 
@@ -29,6 +30,14 @@ def spans_that_are(
     book: Workbook, *roles: str, columns: str = "correlation", where: str = "true"
 ) -> str:
     """Finished ones only."""
+    if roles in _RARE and (columns, where) == ("correlation", "true"):
+        return book.stored(
+            f"{roles[0]}_spans", lambda: f"FROM {_scanned(book, roles, columns, where)}"
+        )
+    return _scanned(book, roles, columns, where)
+
+
+def _scanned(book: Workbook, roles: tuple[str, ...], columns: str, where: str) -> str:
     return f"""(
         SELECT * EXCLUDE (stream, pid, kind, process, thread) FROM (
             SELECT span_id, track_id, {TIMES}, {columns} FROM {book.spans}
@@ -45,6 +54,8 @@ def activities(book: Workbook) -> str:
         if({is_copy}, {book.fact("direction")}, NULL) AS direction,
         if({is_copy}, {book.fact("memory")}, NULL) AS memory"""
     rows = spans_that_are(book, "compute", "communication", "copy", columns=columns)
+    if not book.has(f"{book.spans} WHERE start_ns = 0"):
+        return f"FROM {rows}"
     book.database.execute(f"CREATE TABLE timed_work AS FROM {rows}")
     return f"""FROM timed_work WHERE start_ns <> 0
                OR (SELECT min(start_ns) FROM timed_work WHERE start_ns <> 0) <= {LOST_TIME_NS}
@@ -137,18 +148,20 @@ def flows_of(book: Workbook, category: str) -> str:
 def launched(book: Workbook) -> str:
     """`origin` is the moment at which the program asked for the work, often the launch's start."""
     of_work = f"SEMI JOIN {activities(book)} USING (rank, correlation)"
-    calls = f"(FROM {spans_that_are(book, 'call')} {of_work})"
+    # Numbers, since DuckDB's aggregates take twice as long over a struct or a text.
+    calls = f"""(SELECT *, start_ns::HUGEINT * {1 << 40} + span_id AS turn
+                 FROM {spans_that_are(book, "call")} {of_work})"""
+    processes = f"(SELECT track_id, dense_rank() OVER (ORDER BY pid) AS pid FROM {places(book)})"
     rows = f"""(
-        SELECT a.*, call.span_id AS launch_id,
-               coalesce(call.start_ns, from_ns) AS launch_ns,
-               coalesce(call.end_ns, from_ns) AS launch_end_ns,
-               coalesce(from_track, call.track_id) AS origin_track,
-               coalesce(from_ns, call.start_ns) AS origin_ns
+        SELECT a.*, launch_id, coalesce(call_ns, from_ns) AS launch_ns,
+               coalesce(call_end_ns, from_ns) AS launch_end_ns,
+               coalesce(from_track, call_track) AS origin_track,
+               coalesce(from_ns, call_ns) AS origin_ns
         FROM {activities(book)} a
-        LEFT JOIN (SELECT rank, correlation,
-                          arg_min(struct_pack(span_id, track_id, start_ns, end_ns),
-                                  (start_ns, span_id)) AS call
-                   FROM {calls} JOIN (SELECT track_id, pid FROM {places(book)}) USING (track_id)
+        LEFT JOIN (SELECT rank, correlation, arg_min(span_id, turn) AS launch_id,
+                          arg_min(track_id, turn) AS call_track, min(start_ns) AS call_ns,
+                          arg_min(end_ns, turn) AS call_end_ns
+                   FROM {calls} JOIN {processes} USING (track_id)
                    -- Each process numbers its own, so one that two of them use says nothing.
                    GROUP BY ALL HAVING min(pid) = max(pid)) c USING (rank, correlation)
         LEFT JOIN {flows_of(book, book.fact("origin_flow"))} f USING (track_id, start_ns))"""
@@ -281,9 +294,10 @@ def waits(book: Workbook) -> str:
 
     A copy to or from pageable memory blocks, whatever its call is named.
     """
+    calls = spans_that_are(book, "wait", where=str(book.has(launched(book))))
     return f"""
         WITH calls AS (
-            SELECT span_id, track_id, start_ns, end_ns FROM {spans_that_are(book, "wait")}
+            SELECT span_id, track_id, start_ns, end_ns FROM {calls}
             UNION SELECT launch_id, origin_track, launch_ns, launch_end_ns FROM {launched(book)}
             WHERE memory = 'pageable' AND launch_id IS NOT NULL),
         threads AS (

@@ -80,6 +80,13 @@ class Workbook:
         self.database.from_arrow(engine.as_stream(rows)).create(name := self.new_name())
         return name
 
+    def stored(self, name: str, query: Callable[[], str]) -> str:
+        """Makes the table `name` the first time."""
+        if name not in self.made:
+            self.database.execute(f"CREATE TABLE {name} AS {query()}")
+            self.made.add(name)
+        return name
+
     def new_name(self) -> str:
         self.made.add(name := f"extra_{len(self.made)}")
         return name
@@ -136,9 +143,6 @@ def table(recipe: Recipe) -> Recipe:
 def _once(recipe: Recipe, name_of: Recipe) -> Recipe:
     @wraps(recipe)
     def made(book: Workbook) -> str:
-        if (name := name_of(book)) not in book.made:
-            book.database.execute(f"CREATE TABLE {name} AS {recipe(book)}")
-            book.made.add(name)
-        return name
+        return book.stored(name_of(book), lambda: recipe(book))
 
     return made
