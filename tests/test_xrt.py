@@ -14,7 +14,7 @@ from xrt_support import build_host
 import spanloom
 from spanloom.aie import ini
 from spanloom.backends import Launch
-from spanloom.backends.xrt import settings
+from spanloom.backends.xrt import settings, writers
 
 needs_xrt = needs(os.path.exists("/usr/include/xrt"), "install g++, libxrt-dev and uuid-dev")
 RANGE = 'copy, "in"\nand out'
@@ -68,6 +68,14 @@ def recorded(run):
 
 def counts(trace):
     return dict(rows(trace, "SELECT name, count(duration_ns) FROM spans GROUP BY 1"))
+
+
+def kill_all(job):
+    family = [(root := psutil.Process(job.pid)), *root.children(recursive=True)]
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for process in family:
+            process.send_signal(number)
+    wait_for(lambda: not any(os.path.exists(f"/proc/{p.pid}/exe") for p in family))
 
 
 def check_clock(clock, printed):
@@ -132,11 +140,7 @@ def test_dumps_come_in_while_it_runs_and_outlive_a_crash(host, is_all_killed):
         wait_for(lambda: counts(spanloom.open("run.loom")))
         early = counts(spanloom.open("run.loom"))["clGetPlatformIDs"]
         if is_all_killed:
-            family = [(root := psutil.Process(job.pid)), *root.children(recursive=True)]
-            for number in (signal.SIGSTOP, signal.SIGKILL):
-                for process in family:
-                    process.send_signal(number)
-            wait_for(lambda: not any(os.path.exists(f"/proc/{p.pid}/exe") for p in family))
+            kill_all(job)
     trace = spanloom.open("run.loom")
     query = "SELECT count(*), count(DISTINCT start_ns) FROM spans"
     ((total, distinct),) = rows(trace, query)
@@ -154,6 +158,61 @@ def test_a_program_that_outlasts_the_recording_leaves_its_files_in_the_trace(hos
     wait_for(lambda: not Path("run.loom/xrt/xrt.run_summary.before").exists())
     assert Path("xrt.run_summary").read_text() == "mine"
     assert counts(spanloom.open("run.loom/xrt"))[RANGE] == 3
+
+
+@needs_xrt
+def test_a_program_left_in_the_background_keeps_its_files(host):
+    Path("xrt.run_summary").write_text("mine")
+    script = f"exec 3<&0; {host} 3 wait <&3 >said & until [ -s said ]; do sleep 0.01; done"
+    script += f"; sleep 0.3; {host} 4"
+    with recording(["bash", "-c", script], FLAGS, stdin=subprocess.PIPE) as job:
+        job.wait()
+    assert "run.loom/xrt" in messages(spanloom.open("run.loom"))
+    wait_for(lambda: not Path("run.loom/xrt/xrt.run_summary.before").exists())
+    assert Path("xrt.run_summary").read_text() == "mine"
+    assert counts(spanloom.open("run.loom"))[RANGE] == 4
+    assert counts(spanloom.open("run.loom/xrt"))[RANGE] == 3
+
+
+@needs_xrt
+def test_two_recordings_in_one_folder_put_the_users_summary_back(host):
+    Path("xrt.run_summary").write_text("mine")
+    jobs = []
+    for name in ("first.loom", "second.loom"):
+        jobs.append(recording([host, "3", "wait"], f"{FLAGS} -o {name}", stdin=subprocess.PIPE))
+        jobs[-1].stdout.readline()
+    for job in jobs:
+        job.communicate()
+    assert Path("xrt.run_summary").read_text() == "mine"
+
+
+@needs_xrt
+@pytest.mark.parametrize("had_one", [False, True])
+def test_opening_a_killed_recording_leaves_a_later_runs_summary_alone(host, had_one):
+    if had_one:
+        Path("xrt.run_summary").write_text("mine")
+    with recording([host, "3", "wait"], FLAGS, stdin=subprocess.PIPE) as job:
+        job.stdout.readline()
+        wait_for(lambda: any(Path("run.loom").glob("*/xrt/job.json")))
+        kill_all(job)
+    subprocess.run([host, "3"], check=True)
+    later = Path("xrt.run_summary").read_bytes()
+    assert "not_written" in notices(spanloom.open("run.loom"))
+    assert Path("xrt.run_summary").read_bytes() == later
+    assert Path("run.loom/xrt/xrt.run_summary.before").exists() == had_one
+
+
+def test_processes_that_share_a_file_are_told_from_a_fork(tmp_path):
+    def holder(file):
+        return subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file)
+
+    (store := tmp_path.resolve() / "store").mkdir()
+    with open(store / "summary.csv", "w") as file, holder(file), holder(file):
+        assert not writers.is_any_shared(store)
+        file.close()
+        assert writers.is_any_shared(store) and len(writers.still_running(store)) == 2
+        Path(file.name).write_text("Profile Summary")
+        assert not writers.still_running(store)
 
 
 @needs_xrt
@@ -208,6 +267,21 @@ def test_a_program_without_xrt_and_a_file_that_xrt_drops_get_notices(recorded, r
     assert "XRT wrote no trace" in told and "my.ini: XRT ignores the whole file" in told
     done = run("record", "-o", "no.loom", "--item", "xrt", "--set", "xrt.ini=gone.ini", "true")
     assert done.returncode and "gone.ini: No such file" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("data", "start"),
+    [
+        (b"[Debug]\rxrt_trace=true\r", "line 1: line ends"),
+        (b"# mine\n[debug]\nxrt_trace=true\n", "line 2: [debug]"),
+        (b"[Runtime]\nverbosity=4\n[AIE_trace_settings]\nbuffer_size=16M\n", ""),
+        (b"", ""),
+    ],
+)
+def test_a_fault_under_no_key_is_named_too(tmp_path, data, start):
+    launch = Launch(1, is_running=False, command=["host"])
+    fault = settings.fault_in(data, settings.apply(launch, ini.read(data).values, tmp_path))
+    assert ": ".join(fault.split(": ")[:2]) == start
 
 
 def test_the_users_file_is_the_one_that_xrt_would_read(monkeypatch):

@@ -181,6 +181,15 @@ def test_what_a_run_lacks_or_has_left_over_is_named():
     assert rows(trace, "SELECT DISTINCT process, pid FROM tracks") == [("app", "7")]
 
 
+def test_an_earlier_runs_dumps_are_left_out_though_its_process_had_the_same_id():
+    files = {"opencl_trace.csv": ONE, "2-opencl_trace.csv": vtf(call(3, 7, 8))}
+    trace = spanloom.open(
+        folder_of(**files, **{"xrt.run_summary": run_summary(min(files, key=len))})
+    )
+    assert rows(trace, SPANS) == [("f", 5, 1_000_002)]
+    assert "2-opencl_trace.csv is left from another run" in messages(trace)
+
+
 def test_runs_and_other_traces_in_a_folder_are_ranks():
     files = {"rank0/native_trace.csv": ONE, "rank0/user_events.csv": ONE, "rank0/notes.csv": "a,b"}
     files |= {

@@ -12,10 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from spanloom.backends.xrt.summary import SAVED
 from spanloom.formats.xrt.detect import HOST_FILES, PROFILE, TRACE_NAME, place_of
 
-SAVED_SUMMARY = "xrt.run_summary.before"
-_OURS = ("xrt.ini", SAVED_SUMMARY)
+_OURS = ("xrt.ini", SAVED)
 _QUICKEST_S, _SLOWEST_S = 0.00025, 0.004
 
 

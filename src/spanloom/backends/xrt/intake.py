@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -77,6 +78,9 @@ class Intake:
 
     def finish(self, directory: Path, *, is_over: bool) -> None:
         """The tiles' ELF files are looked for in `directory`."""
+        if not is_over:  # a file counts as whole only at its second look
+            self.take()
+            time.sleep(0.05)
         self.take(is_over=is_over)
         for series in self._series.values():
             self._send(series.finish())

@@ -3,26 +3,22 @@
 import glob
 import json
 import os
-import shutil
-import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from spanloom.aie import ini
 from spanloom.backends import Backend, Launch, Profiling, Unavailable
-from spanloom.backends.xrt import settings
-from spanloom.backends.xrt.arrivals import SAVED_SUMMARY, Arrivals
+from spanloom.backends.xrt import settings, summary, writers
+from spanloom.backends.xrt.arrivals import Arrivals
+from spanloom.formats.xrt.detect import place_of
 
 if TYPE_CHECKING:
     from spanloom.backends.xrt.intake import Intake
 
-_SUMMARY = "xrt.run_summary"
 _LIBRARY_FOLDERS = ("/opt/xilinx/xrt/lib*", "/usr/lib*", "/usr/lib/*-linux-*", "/usr/local/lib*")
 _ABSENT = "libxrt_coreutil was not found; install XRT, and source its setup.sh"
-_RESTORE_LATER = (
-    'while [ -e "/proc/$0/exe" ]; do sleep 0.05; done; cp -p -- "$1" "$2" && rm -- "$1"'
-)
 _LEAST_STEP_NS = 50_000  # smaller changes between the clocks are the noise of reading them
 
 
@@ -37,6 +33,7 @@ class Xrt(Backend):
         self._ini = profiling.option("ini", os.path.expanduser)
         self._intake: Intake | None = None
         self._failure: Exception | None = None
+        self._is_shared = False
         # A program may bring its own XRT, so only `spanloom items` goes by the usual places.
         if not (profiling.is_recording or _is_installed()):
             raise Unavailable(_ABSENT)
@@ -48,17 +45,17 @@ class Xrt(Backend):
         users = settings.read_file(path)
         self._output.mkdir(exist_ok=True)
         self._store.mkdir()
-        values = settings.apply(launch, users.values, self._output)
+        values = settings.apply(launch, ini.read(users).values, self._output)
         if fault := settings.fault_in(users, values):
             self.profiling.notice(f"{path}: {fault}")
-        summary = Path(launch.directory, _SUMMARY).absolute()
-        if summary.is_file():
-            shutil.copy2(summary, self._output / SAVED_SUMMARY)
+        theirs = Path(launch.directory).resolve() / summary.SUMMARY
+        summary.save(theirs, self._output)
         self._job: dict[str, Any] = {
             "ini": path and str(path.absolute()),
             "settings": {".".join(place): value for place, value in values.items()},
             "program": os.path.basename(launch.command[0]),
-            "summary": str(summary),
+            "summary": str(theirs),
+            "output": str(self._output),
             "began_ns": time.monotonic_ns(),
         }
         self._wall_offset_ns = _wall_offset_ns()
@@ -73,13 +70,15 @@ class Xrt(Backend):
         """A failure waits for `stop`, which has a file of the user's to put back."""
         if not self._failure and (self._intake or self._arrivals.queue):
             try:
+                self._note_sharing()
                 self._taker().take()
             except Exception as error:
                 self._failure = error
 
     def stop(self) -> None:
+        pid = self._job["pid"]
         self._conclude(
-            is_over=not os.path.exists(f"/proc/{self._job['pid']}/exe"),
+            running={pid} if os.path.exists(f"/proc/{pid}/exe") else set(),
             step_ns=abs(_wall_offset_ns() - self._wall_offset_ns),
         )
 
@@ -87,7 +86,7 @@ class Xrt(Backend):
         with suppress(FileNotFoundError):  # the program never started
             self._job = json.loads((self._store / "job.json").read_bytes())
             self._arrivals = Arrivals(self._output, self._store, self._job["began_ns"])
-            self._conclude(is_over=True, step_ns=0)
+            self._conclude(running=set(), step_ns=0)
 
     @property
     def _output(self) -> Path:
@@ -104,23 +103,39 @@ class Xrt(Backend):
         self._intake = self._intake or Intake(self.profiling, self._arrivals, self._store, programs)
         return self._intake
 
-    def _conclude(self, *, is_over: bool, step_ns: int) -> None:
+    def _note_sharing(self) -> None:
+        is_due = any(place_of(each.path.name)[1] == 1 for each in self._arrivals.queue.copy())
+        if is_due and not self._is_shared and writers.is_any_shared(self._store):
+            self._is_shared = True
+            self.profiling.notice(
+                "processes that started together wrote over each other's files, so events are "
+                "missing or mixed; start them 0.1 s apart"
+            )
+
+    def _conclude(self, *, running: set[int], step_ns: int) -> None:
+        theirs, listed = Path(self._job["summary"]), Path(self._job["output"])
         try:
             self._arrivals.close()
         finally:
-            self._put_back_summary(is_over=is_over)
+            # A script may have left the program running in the background.
+            running = running | writers.still_running(self._store)
+            is_used = bool(self._intake or self._arrivals.queue)
+            if running:
+                summary.put_back_after(running, theirs, self._output)
+            else:
+                summary.put_back(theirs, self._output, listed=listed, is_used=is_used)
         if self._failure:
             raise self._failure
-        if not is_over:
+        if running:
             self.profiling.notice(
                 "native calls and user ranges are missing, since XRT writes them only at exit; "
                 f"they will be in {self._output}"
             )
-        elif not (self._intake or self._arrivals.queue):
+        elif not is_used:
             cause = "did the program use it?" if _is_installed() else _ABSENT
             self.profiling.notice(f"XRT wrote no trace; {cause}")
             return
-        (intake := self._taker()).finish(Path(self._job["summary"]).parent, is_over=is_over)
+        (intake := self._taker()).finish(theirs.parent, is_over=not running)
         step_ns *= step_ns > _LEAST_STEP_NS  # XRT's clock is the time of day, which can be set
         clocks = {
             pid: {"zero_ns": clock.fixed(), "error_ns": clock.error_ns() + step_ns}
@@ -129,30 +144,6 @@ class Xrt(Backend):
         error_ns = max((clock["error_ns"] for clock in clocks.values()), default=None)
         known = {key: self._job[key] for key in ("ini", "settings")}
         self.profiling.set_metadata("xrt", {"error_ns": error_ns, "clocks": clocks, **known})
-
-    def _put_back_summary(self, *, is_over: bool) -> None:
-        """XRT writes its run summary in the working directory, whatever it is told."""
-        summary, saved = Path(self._job["summary"]), self._output / SAVED_SUMMARY
-        if not is_over:
-            if saved.exists():
-                words = [
-                    "/bin/sh",
-                    "-c",
-                    _RESTORE_LATER,
-                    *map(str, (self._job["pid"], saved, summary)),
-                ]
-                quiet = subprocess.DEVNULL
-                subprocess.Popen(words, stdout=quiet, stderr=quiet, start_new_session=True)
-        elif not saved.exists():
-            if (self._intake or self._arrivals.queue) and summary.is_file():
-                shutil.move(summary, self._output / _SUMMARY)
-        else:
-            if summary.is_file() and summary.read_bytes() != saved.read_bytes():
-                shutil.copyfile(summary, self._output / _SUMMARY)
-                shutil.copyfile(saved, summary)
-                with suppress(PermissionError):  # it is another user's
-                    shutil.copystat(saved, summary)
-            saved.unlink()
 
 
 def _is_installed() -> bool:

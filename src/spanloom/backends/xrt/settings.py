@@ -50,9 +50,9 @@ def users_file(launch: Launch) -> Path | None:
     return next(filter(os.path.isfile, places), None)
 
 
-def read_file(path: Path | None) -> ini.Ini:
+def read_file(path: Path | None) -> bytes:
     if not path:
-        return ini.Ini()
+        return b""
     try:
         with path.open("rb") as file:
             data = file.read(_MOST_BYTES + 1)
@@ -60,17 +60,20 @@ def read_file(path: Path | None) -> ini.Ini:
         raise SettingsError(f"{path}: {error.strerror}") from error
     if len(data) > _MOST_BYTES:
         raise SettingsError(f"{path}: is over 1 MiB, which is too large for an xrt.ini")
-    return ini.read(data)
+    return data
 
 
-def fault_in(users: ini.Ini, values: Values) -> str:
+def fault_in(data: bytes, values: Values) -> str:
     """The first thing of the user's that XRT will not take as meant, even among the `values`."""
-    if users.dropped:
+    if (users := ini.read(data)).dropped:
         return f"XRT ignores the whole file, so it was left out: {users.dropped}"
     lines = {key: line for (_, key), line in users.lines.items()}
     problems = Report(ini.text_of(values).encode(errors="surrogateescape"), Design()).problems
-    own = sorted((lines[each.key], each.key, each.effect) for each in problems if each.key in lines)
-    return "line {}: {}: {}; `spanloom aie check` has the fix".format(*own[0]) if own else ""
+    own = [(lines[each.key], each.key, each.effect) for each in problems if each.key in lines]
+    # What is wrong with a section's name or with the line ends is under no key.
+    keys = set(lines).union(*SECTIONS.values())
+    own += [each[:3] for each in Report(data, Design()).problems if each.key not in keys]
+    return "line {}: {}: {}; `spanloom aie check` has the fix".format(*min(own)) if own else ""
 
 
 def apply(launch: Launch, users: Values, output: Path) -> Values:

@@ -88,7 +88,7 @@ def headed_by(path: Path) -> Run | None:
 
 def summarised_by(summary: Path) -> Run:
     """It lists some files only at a clean exit, so those beside it are looked at too."""
-    pid, entries = _read_summary(summary)
+    pid, entries = read_summary(summary)
     home = (summary.resolve() if summary.is_symlink() else summary).parent
     run, found = Run(), set[Path]()
     for name, kind in entries:
@@ -97,16 +97,20 @@ def summarised_by(summary: Path) -> Run:
             found.add(path)
             run.add(path)
     names = set(map(_plain_name, found))
+    # In a container, every run may have the same process id. But all of a file's dumps are listed.
+    series = {detect.place_of(name)[0] for name in names}
     # A summary that lists no trace is not XRT's own, but may be xsdb's.
     takes_words = not (run.traces or run.words or run.empty)
     for folder in {path.parent for path in (*run.traces, *run.empty)} or {home}:
         for path in _files_of(folder):
             if (name := _plain_name(path)) in names:
                 continue
-            if TRACE_NAME.fullmatch(name) and _pid_of(path) not in ("", pid):
+            if (dump := TRACE_NAME.fullmatch(name)) and (
+                dump[2] in series or _pid_of(path) not in ("", pid)
+            ):
                 run.skipped[path] = "is left from another run"
             elif (
-                TRACE_NAME.fullmatch(name)
+                dump
                 or (name == PROFILE and head_of(path, 1) == b"")
                 or (WORDS_NAME.fullmatch(name) and takes_words)
             ):
@@ -117,7 +121,8 @@ def summarised_by(summary: Path) -> Run:
     return run
 
 
-def _read_summary(summary: Path) -> tuple[str, list[tuple[str, str]]]:
+def read_summary(summary: Path) -> tuple[str, list[tuple[str, str]]]:
+    """The process's id, and each file's name and type."""
     with naming(summary), io.FileIO(summary) as file:
         stream = open_unpacked(file, str(summary), Notices(), lambda _: None)
         pieces = iter(lambda: stream.read(1 << 20), b"")
