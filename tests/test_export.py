@@ -15,6 +15,7 @@ from support import event, needs, rows, span
 from training import save, train
 
 import spanloom
+from spanloom.export import protobuf
 
 ENDINGS = [".json", ".json.gz", ".pftrace"]
 REAL = [
@@ -120,3 +121,19 @@ def test_a_lost_time_among_epoch_times_is_not_negative(load, tmp_path):
     events = json.loads((tmp_path / "out.json").read_text())["traceEvents"]
     assert [each["ts"] for each in events if each["ph"] == "X"] == [0, 1000]
     assert tables(spanloom.open("out.json")) == tables(trace)
+
+
+def test_large_arguments_reach_protobuf_past_the_sort(load, tmp_path, monkeypatch):
+    monkeypatch.setattr(protobuf, "_BATCH_BYTES", 30_000)
+    sizes = [0, 9000, 10, 40_000, 8185, 4000] * 5
+    trace = load(
+        [
+            span(f"n{at}", 100 - 2 * at, 1, tid=at % 2, args={"k": "é" * size})
+            for at, size in enumerate(sizes)
+        ]
+    )
+    trace.save(tmp_path / "out.pftrace")
+    query = "SELECT name, start_ns, length(args ->> 'k') FROM spans ORDER BY start_ns DESC"
+    with spanloom.open(tmp_path / "out.pftrace") as again:
+        assert rows(again, query) == rows(trace, query)
+        assert [row[2] for row in rows(again, query)] == sizes

@@ -22,7 +22,7 @@ def write_selection(trace: StoredTrace, selection: Selection, folder: Path) -> N
     """A span that reaches into the stretch is kept whole. With names, flows are left out."""
     described = "concat_ws(' ', 'rank ' || rank, host, labels, process, pid, thread, tid)"
     tracks = f"(FROM {trace.stored('tracks')} WHERE {_holds(described, selection.tracks)})"
-    is_kept = f"track_id IN (SELECT track_id FROM {tracks})"
+    is_kept = "track_id IN (SELECT track_id FROM kept)"
     low = -(1 << 63) if selection.from_ns is None else selection.from_ns
     high = 1 << 63 if selection.to_ns is None else selection.to_ns
     within = f"{is_kept} AND time_ns >= {low} AND time_ns < {high}"
@@ -41,14 +41,15 @@ def write_selection(trace: StoredTrace, selection: Selection, folder: Path) -> N
         engine.scratch(trace.name) as (database, _),
         TraceWriter(folder) as writer,
     ):
+        database.execute(f"CREATE TABLE kept AS FROM {tracks}")
         for table, condition in conditions.items():
             schema = SCHEMAS[table]
-            query = (
-                f"SELECT {', '.join(schema.names)} FROM {trace.in_order(table)} WHERE {condition}"
-            )
-            for batch in database.sql(query).to_arrow_reader(engine.BATCH_ROWS // 4):
-                columns = zip(batch.columns, schema.types, strict=True)
-                writer.add(Batch.of_columns(table, [_as(column, kind) for column, kind in columns]))
+            for part in trace.parts(table):  # so that a batch is never larger than a part
+                rows = part.stored(table, "true")
+                query = f"SELECT {', '.join(schema.names)} FROM {rows} WHERE {condition}"
+                for batch in database.sql(query).to_arrow_reader(engine.BATCH_ROWS // 4):
+                    columns = zip(batch.columns, schema.types, strict=True)
+                    writer.add(Batch.of_columns(table, [_as(*each) for each in columns]))
         first, *others = trace.manifest["sources"]
         writer.finish(first["name"], "spanloom" if others else first["format"], trace.metadata)
 

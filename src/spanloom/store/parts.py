@@ -104,9 +104,18 @@ def read_batches(
 
 
 def _has_dictionary(described: pq.FileMetaData, name: str) -> bool:
-    return bool(
-        described.row_group(0).column(described.schema.names.index(name)).has_dictionary_page
-    )
+    return all(chunk.has_dictionary_page for chunk in _chunks(described, name))
+
+
+def column_bytes(path: Path, name: str) -> int:
+    """Before compression."""
+    with reading(path):
+        return sum(chunk.total_uncompressed_size for chunk in _chunks(pq.read_metadata(path), name))
+
+
+def _chunks(described: pq.FileMetaData, name: str) -> list[pq.ColumnChunkMetaData]:
+    column = described.schema.names.index(name)
+    return [described.row_group(group).column(column) for group in range(described.num_row_groups)]
 
 
 def read_rows(table: str, paths: Iterable[Path]) -> list[dict[str, Any]]:
@@ -126,7 +135,5 @@ def read_rows(table: str, paths: Iterable[Path]) -> list[dict[str, Any]]:
 def latest_ns(path: Path) -> int:
     """The last start or time in a part of events, from its statistics."""
     described = pq.read_metadata(path)
-    names = described.schema.names
-    column = names.index("start_ns" if "start_ns" in names else "time_ns")
-    groups = map(described.row_group, range(described.num_row_groups))
-    return int(max(group.column(column).statistics.max for group in groups))
+    name = "start_ns" if "start_ns" in described.schema.names else "time_ns"
+    return int(max(chunk.statistics.max for chunk in _chunks(described, name)))

@@ -11,6 +11,7 @@ from spanloom.model import limits
 from spanloom.model.notices import Notices
 
 _CUT_ATTEMPTS = 256
+_LARGE_BYTES = 1 << 16
 _OPENING = re.compile(rb"""\{\s*+(?:(["']?%s["']?\s*:)|")""" % EVENT_KEY)
 _AS_VALUE = re.compile(rb":[ \t]*\Z")
 
@@ -50,9 +51,15 @@ class Block:
         for _ in range(_CUT_ATTEMPTS):
             if (at := self.data.rfind(b"{", 1, at)) < 0:
                 break
-            if self._kind(at) == _scan.EVENT and self._byte_before(at) in b",}":
+            if self._byte_before(at) in b",}" and self._may_be_event(at):
                 return at
         return self.size
+
+    def _may_be_event(self, at: int) -> bool:
+        """A large one is told by its first key, since parsing it would hold up every thread."""
+        if self.size - at > _LARGE_BYTES and (opening := _OPENING.match(self.data, at)):
+            return bool(opening[1])
+        return self._kind(at) == _scan.EVENT
 
     def scan(self, *, after_event: bool = False) -> None:
         """Fill the scanner, and leave `outcome` and `position` at the first byte not taken."""
