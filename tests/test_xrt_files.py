@@ -242,3 +242,6 @@ def test_kernels_and_transfers_are_one_card_s_work(corpus):
     kernel_ns = value(trace, "SELECT sum(duration_ns) FROM spans WHERE category = 'kernel'")
     assert (row["device"], row["compute_ns"], row["activities"]) == ("edge-0", kernel_ns, 5)
     assert trace.analysis("copies")["direction"].to_pylist() == ["HtoD", "DtoH"]
+    trace = spanloom.open(corpus / "amd/xrt/alveo-opencl")
+    kernel_ns = value(trace, "SELECT sum(duration_ns) FROM spans WHERE name = 'KERNEL_ENQUEUE'")
+    assert trace.analysis("breakdown")["compute_ns"].to_pylist() == [kernel_ns]

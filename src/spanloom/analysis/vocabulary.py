@@ -206,6 +206,10 @@ _CARD = "kind = 'device' AND thread LIKE '% / Executions'"
 XRT = Producer(
     f"tid LIKE '%Host Trace /%' OR {_CARD}",
     {
+        # Without device trace, OpenCL's own times are the best there is.
+        "compute": Rule(
+            "category = 'kernel_enqueue'", f"NOT EXISTS (FROM all_tracks WHERE {_CARD})"
+        ),
         "copy": Rule("category IN ('read_buffer', 'write_buffer', 'copy_buffer')"),
         "wait": Rule(
             """category IN ('api_call', 'opencl_api_call')
