@@ -12,7 +12,7 @@ demo: $(VENV)/compiled  ## record a small workload and print its summary
 	$(BIN)/spanloom summary build/demo.loom
 
 test: $(VENV)/compiled
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 test-gpu: $(VENV)/compiled
 	$(BIN)/pytest tests/check_gpu.py

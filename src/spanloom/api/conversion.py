@@ -12,7 +12,7 @@ from pathlib import Path
 
 from spanloom.formats import READERS_VERSION
 from spanloom.model import engine, progress
-from spanloom.model.errors import TraceError, naming
+from spanloom.model.errors import LimitError, TraceError, naming
 from spanloom.store import cache, folders, manifest
 
 Fill = Callable[[Path], None]
@@ -166,8 +166,11 @@ def _convert(
                     yield open_unpacked(later, str(path), notices, advance)
 
         reading = Reading(streams(), name, notices, scratch)
-        for batch in reading.batches(None if more is None else 1 + len(more)):
-            writer.add(batch)
+        try:
+            for batch in reading.batches(None if more is None else 1 + len(more)):
+                writer.add(batch)
+        except LimitError as error:
+            raise TraceError(f"{name}: {error}") from error
         if _version(file) != version:
             if must_hold_still:
                 raise _ChangedError

@@ -9,6 +9,7 @@ from importlib import import_module
 from io import RawIOBase
 from typing import Any, Protocol, cast
 
+from spanloom.model import limits
 from spanloom.model.errors import naming
 from spanloom.model.notices import Notices
 
@@ -96,7 +97,7 @@ class _Inflated:
     ) -> None:
         self._packed, self._start, self._error, self._notices = packed, start, error, notices
         self._member = start()
-        self._pending = b""
+        self._pending, self._size = b"", 0
 
     def readinto(self, target: memoryview, /) -> int:
         while self._member_is_open():
@@ -109,6 +110,8 @@ class _Inflated:
                 self._notices.add("damaged_compression", detail=str(error))
                 break
             if piece:
+                self._size += len(piece)
+                limits.check_expansion(self._packed.position, self._size)
                 target[: len(piece)] = piece
                 return len(piece)
             if hungry and not data and not self._member.eof:

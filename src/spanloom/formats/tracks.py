@@ -1,5 +1,6 @@
 """Tracks, numbered in the order first seen."""
 
+from spanloom.model import limits
 from spanloom.model.schema import Batch
 
 _COLUMNS = ("process", "thread", "kind", "pid", "tid")
@@ -11,6 +12,7 @@ class TrackList:
 
     def id_of(self, process: str, thread: str, kind: str, pid: str = "", tid: str = "") -> int:
         key = process, thread, kind, pid or process, tid or thread
+        limits.check_tracks(len(self._ids))
         return self._ids.setdefault(key, len(self._ids))
 
     def batch(self) -> Batch:

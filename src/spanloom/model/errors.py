@@ -16,6 +16,10 @@ class NotATraceError(TraceError):
     """A file is something else."""
 
 
+class LimitError(TraceError):
+    """A file is past a limit. Whoever knows its name adds that."""
+
+
 class SettingsError(SpanloomError):
     """A setting, an item or a job file is not valid."""
 
@@ -33,5 +37,7 @@ def naming(subject: object) -> Iterator[None]:
     """Turn the operating system's errors into a `TraceError` about `subject`."""
     try:
         yield
+    except LimitError as error:
+        raise TraceError(f"{subject}: {error}") from error
     except OSError as error:
         raise TraceError(f"{subject}: {error.strerror or error}") from error

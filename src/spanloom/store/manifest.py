@@ -4,7 +4,7 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict, cast
+from typing import Any, NotRequired, TypedDict, cast, get_args, get_origin, is_typeddict
 
 from spanloom.model.errors import NotATraceError, TraceError, naming
 from spanloom.store.folders import write_durably
@@ -143,6 +143,21 @@ def parts(manifest: Manifest, table: str) -> list[Part]:
     return [part for source in manifest["sources"] for part in source["parts"][table]]
 
 
+def _fits(value: Any, kind: Any) -> bool:
+    """Whether some JSON has one of the types above."""
+    origin, inner = get_origin(kind), get_args(kind)
+    if is_typeddict(kind):
+        fields = kind.__annotations__.items()
+        has_all = isinstance(value, dict) and kind.__required_keys__ <= value.keys()
+        return has_all and all(_fits(value[key], each) for key, each in fields if key in value)
+    if origin in (list, dict):
+        members = value.values() if isinstance(value, dict) else value
+        return isinstance(value, origin) and all(_fits(each, inner[-1]) for each in members)
+    if inner:
+        return any(_fits(value, each) for each in inner)
+    return type(value) is kind and (kind is not int or value.bit_length() < 64)
+
+
 def _check(folder: Path, manifest: Any) -> None:
     if (version := manifest["format_version"]) > FORMAT_VERSION:
         raise TraceError(
@@ -153,20 +168,14 @@ def _check(folder: Path, manifest: Any) -> None:
     names = [manifest["id"], *files(manifest)]
     if manifest["format"] != FORMAT or not all(map(_PLAIN_NAME.fullmatch, names)):
         raise ValueError
-    firsts = ("first_span_id", "first_mark_id")
-    numbers = [source.get(key, 0) for source in manifest["sources"] for key in firsts]
-    if len(manifest["sources"]) > 1 or "placement" in manifest["sources"][0]:
-        for placement in (source["placement"] for source in manifest["sources"]):
-            numbers += [placement[key] for key in ("track_id", "span_id", "time_ns", "number")]
-            numbers += [placement["rank"] or 0, len((placement["host"] or "") + placement["id"])]
-    if "job" in manifest:
-        numbers += [manifest["job"]["start_ns"], manifest["job"]["end_ns"]]
-    if "recording" in manifest:
-        progress = manifest["recording"]
-        numbers += [progress[key] for key in ("segment", "overwritten", "overwritten_ns")]
-        numbers += [manifest["job"]["start_ns"], len(progress["rings"] + "")]
-        numbers += [stretch["segment"] for stretch in progress["stretches"]]
-    if not manifest["sources"] or any(type(number) is not int for number in numbers):
+    sources = manifest["sources"]
+    if (
+        not sources
+        or not _fits(manifest, Manifest)
+        or ("recording" in manifest) > ("job" in manifest)
+    ):
+        raise ValueError
+    if len(sources) > 1 and not all("placement" in source for source in sources):
         raise ValueError
     if "recording" in manifest:  # its parts may go at any time
         return

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+from spanloom.model import limits
+
 Subject = tuple[str, str | None]  # a pid, and a tid unless the whole process is meant
 
 # Numbers stay text, spelled as the scanner spells ids.
@@ -35,6 +37,7 @@ class Tracks:
                 pid, tid, _ = key.split(b"\xff")
                 self._ids[key] = len(self._keys)
                 self._keys.append((pid.decode(), tid.decode(), False))
+        limits.check_tracks(len(self._keys))
         return [self._ids[key] for key in keys]
 
     def pid(self, track_id: int) -> str:
@@ -45,6 +48,7 @@ class Tracks:
 
     def add_lane(self, pid: str, name: str) -> int:
         self._keys.append((pid, name, True))
+        limits.check_tracks(len(self._keys))
         return len(self._keys) - 1
 
     def describe(self, written: bytes) -> bool:
@@ -52,6 +56,7 @@ class Tracks:
         if description := _description(written):
             subject, column, value = description
             self._described.setdefault(subject, {})[column] = value
+            limits.check_tracks(len(self._described) // 2)  # each may have its own process
         return description is not None
 
     def rows(self, metadata: Mapping[str, Any]) -> Iterator[dict[str, Any]]:

@@ -35,6 +35,7 @@ class PerfettoReader:
         self.header: restoring.Header | None = None
         self._stream, self._notices, self._scratch = stream, notices, scratch.absolute()
         self._decoder, self._pairing = Decoder(self, PERFETTO_HEADER_FIELD), Pairing(scratch)
+        self._packed_bytes = self._unpacked_bytes = 0
         self._described: dict[int, Fields] = {}
         self._threads: dict[tuple[object, object], int] = {}
         self._ids: dict[object, int] = {}
@@ -58,6 +59,7 @@ class PerfettoReader:
 
     def batches(self) -> Iterator[Batch]:
         while True:
+            limits.check_tracks(max(len(self._ids), len(self._described) // 2))
             yield from self._collect()
             if self._pending is None:
                 break
@@ -102,6 +104,9 @@ class PerfettoReader:
         except (zlib.error, zstd.ZstdError) as error:
             raise ValueError from error
         self._notices.add("damaged_compression", not inflater.eof)
+        self._packed_bytes += len(packed)
+        self._unpacked_bytes += len(packets)
+        limits.check_expansion(self._packed_bytes, self._unpacked_bytes)
         return packets
 
     def track_of(self, uuid: int, sequence: int) -> int:
@@ -131,6 +136,7 @@ class PerfettoReader:
         return str(self._row(self._keys[track_id])["pid"])
 
     def add_lane(self, pid: str, name: str) -> int:
+        limits.check_tracks(len(self._ids))
         return self._ids.setdefault((pid, name, len(self._ids)), len(self._ids))
 
     def _read_block(self, pending: bytes) -> bytes | None:
