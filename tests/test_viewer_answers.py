@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import random
 import shutil
 
 import pytest
@@ -145,6 +146,24 @@ def test_an_area_counts_only_what_is_inside_and_folds_steps(serve, monkeypatch):
     monkeypatch.setattr(area, "_MOST_PATHS", 1)
     cut = client.ask("totals", start=5000, end=21_000, tracks=[0])
     assert (cut["names"], cut["is_flame_whole"]) == (found["names"], False)
+
+
+@pytest.mark.parametrize("most_paths", [5, 20, 1000])
+def test_an_area_is_the_same_on_several_threads(serve, monkeypatch, most_paths):
+    source = random.Random(most_paths)
+    client = serve(
+        [
+            span(source.choice("abc"), source.randrange(300), source.randrange(30), tid=n % 5)
+            for n in range(200)
+        ]
+    )
+    monkeypatch.setattr(area, "_MOST_PATHS", most_paths)
+    asked = {"start": 20_000, "end": 280_000, "tracks": [3, 0, 1, 4, 2, 9]}
+    alone = client.ask("totals", **asked)
+    monkeypatch.setattr(area, "_THREAD_ROWS", 1)
+    monkeypatch.setattr(area.limits, "thread_count", lambda: 4)
+    assert client.ask("totals", **asked) == alone
+    assert alone["is_flame_whole"] == (most_paths == 1000)
 
 
 def test_past_the_limit_of_names_only_labels_are_lost(serve, monkeypatch):

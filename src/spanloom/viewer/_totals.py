@@ -55,6 +55,27 @@ class Area(Sweep):
             piece += 1
         return merger
 
+    def absorb(self, later: Sweep) -> bool:
+        """Add the totals of later tracks. False, and no change, if they left out paths."""
+        other = cython.cast(Area, later, typecheck=True)
+        self.end_track()
+        other.end_track()
+        theirs = cython.cast(Totals, other.by_path.data)
+        if theirs[other.paths.most].count:
+            return False
+        keys = cython.cast(cython.pointer[int32_t], other.paths.text.content.data)
+        held = Memory()
+        numbers = cython.cast(cython.pointer[int32_t], held.room(4 * other.paths.count))
+        at: cython.Py_ssize_t
+        for at in range(other.paths.count):
+            parent: int32_t = keys[2 * at]
+            numbers[at] = self.path(numbers[parent] if parent >= 0 else -1, keys[2 * at + 1])
+            charge(cython.cast(Totals, self.by_path.data) + numbers[at], theirs[at])
+        theirs = cython.cast(Totals, other.by_name.data)
+        for at in range(len(self.families)):
+            charge(cython.cast(Totals, self.by_name.data) + at, theirs[at])
+        return True
+
     def names(self, most: int) -> tuple[list[tuple[int, int, int, int]], int, int]:
         """The top by either time: total time, self time, count and number. Then the counts of
         all names and of all spans.
@@ -95,20 +116,26 @@ class Area(Sweep):
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def opened(self, span: cython.pointer[Open], parent: cython.pointer[Open]) -> cython.int:
-        key = cython.declare(int32_t[2])
-        key[0], key[1] = parent.note if parent else -1, self.family[span.tag & NAME_MASK]
-        span.note = self.paths.index(Slice(cython.cast(cython.pointer[uint8_t], key), 8))
+        span.note = self.path(parent.note if parent else -1, self.family[span.tag & NAME_MASK])
         return 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def path(self, parent: int32_t, family: int32_t) -> cython.Py_ssize_t:
+        key = cython.declare(int32_t[2])
+        key[0], key[1] = parent, family
+        return self.paths.index(Slice(cython.cast(cython.pointer[uint8_t], key), 8))
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def closed(self, span: cython.pointer[Open]) -> cython.int:
         inside: int64_t = min(span.end, self.to_ns) - max(span.start, self.from_ns)
-        charge(
-            cython.cast(Totals, self.by_name.data) + (span.tag & NAME_MASK), inside, span.self_ns
-        )
-        charge(cython.cast(Totals, self.by_path.data) + span.note, inside, span.self_ns)
+        own = Total(1, inside, span.self_ns)
+        charge(cython.cast(Totals, self.by_name.data) + (span.tag & NAME_MASK), own)
+        charge(cython.cast(Totals, self.by_path.data) + span.note, own)
         return 0
 
 
@@ -116,10 +143,10 @@ class Area(Sweep):
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def charge(total: Totals, total_ns: int64_t, self_ns: int64_t) -> cython.void:
-    total.count += 1
-    total.total_ns = end_of(total.total_ns, total_ns)
-    total.self_ns = end_of(total.self_ns, self_ns)
+def charge(total: Totals, more: Total) -> cython.void:
+    total.count += more.count
+    total.total_ns = end_of(total.total_ns, more.total_ns)
+    total.self_ns = end_of(total.self_ns, more.self_ns)
 
 
 @cython.cfunc
