@@ -10,6 +10,7 @@ import sys
 import threading
 from functools import partial
 from importlib.util import find_spec
+from urllib.parse import parse_qsl
 
 import pytest
 from support import event, messages, needs, notices, rows, span, wait_for
@@ -109,12 +110,20 @@ def test_clocks_are_aligned_and_the_slowed_rank_is_named(tmp_path):
     assert "24.00 ms more in gemm" in finding["evidence"]
     (reduces,) = found["collectives"]
     assert (reduces["gb_per_s"], reduces["bus_gb_per_s"]) == (40, 60)
-    ((name, rank),) = rows(
-        trace,
-        f"""SELECT name, rank FROM spans JOIN tracks USING (track_id)
-            WHERE span_id = {finding["link"].removeprefix("go=s")}""",
-    )
-    assert (name, rank) == ("ncclDevKernel_AllReduce", 2)
+    link = dict(parse_qsl(finding["link"]))
+    linked = f"""SELECT name, rank, start_ns - {link["at"]} FROM spans JOIN tracks USING (track_id)
+                 WHERE track_id = {link["track"]} AND start_ns + duration_ns = {link["until"]}"""
+    assert rows(trace, linked) == [("ncclDevKernel_AllReduce", 2, 4_000_000)]
+
+
+def test_a_straggler_is_not_blamed_on_spans_that_do_not_explain_it(tmp_path):
+    every = train(ranks=2, slow=1, seed=1)
+    for each in every[1].events:
+        if each["name"] == "gemm":
+            each["dur"] -= 190
+    (finding, *_) = spanloom.open(save(tmp_path / "run", every)).analysis("findings").to_pylist()
+    assert (finding["kind"], finding["rank"]) == ("straggler", 1)
+    assert "No span explains" in finding["evidence"] and "gemm" not in finding["evidence"]
 
 
 def test_even_ranks_raise_nothing_and_uneven_counts_are_remarked(tmp_path):

@@ -21,9 +21,10 @@ def _all_calls(book: Workbook) -> str:
     on_hosts = with_step(book, spans_that_are(book, "host_communication"), "start_ns")
     on_devices = f"(FROM {work(book)} WHERE type = 'communication')"
     return f"""(
-        SELECT rank, step, span_id, start_ns, end_ns, coalesce(origin_ns, start_ns) AS asked_ns
+        SELECT rank, step, span_id, track_id, start_ns, end_ns,
+               coalesce(origin_ns, start_ns) AS asked_ns
         FROM {on_devices} UNION ALL
-        SELECT rank, step, span_id, start_ns, end_ns, start_ns
+        SELECT rank, step, span_id, track_id, start_ns, end_ns, start_ns
         FROM {in_scope(book, on_hosts, "start_ns")} ANTI JOIN {on_devices} USING (rank))"""
 
 
@@ -52,7 +53,7 @@ def collective_calls(book: Workbook) -> str:
                    WHEN type IN ('half', 'short') THEN 2
                    WHEN type IN ('byte', 'char', 'bool') THEN 1
                    ELSE TRY_CAST(regexp_extract(type, '\\d+') AS UTINYINT) // 8 END AS size_bytes,
-               start_ns, end_ns, asked_ns, span_id,
+               start_ns, end_ns, asked_ns, span_id, track_id,
                span_id IN (SELECT span_id FROM {kept}) AS is_steady
         FROM {own} JOIN described USING (span_id)"""
 

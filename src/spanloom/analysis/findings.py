@@ -117,11 +117,7 @@ def findings(whole: "Combined") -> pa.Table:
                 "device": worst["device"] or None,
             }
             | {"window_share": round(worst["cost_ns"] / worst["window_ns"], 4)}
-            | {
-                "link": urlencode(
-                    worst.get("link") or {k: v for k, v in link.items() if v is not None}
-                )
-            }
+            | {"link": urlencode({key: at for key, at in link.items() if at is not None})}
         )
     return table_of(sorted(found, key=lambda row: -row["cost_ns"]), _COLUMNS)
 
@@ -153,9 +149,14 @@ def _straggler(whole: "Combined") -> Row | None:
         FROM late WHERE is_steady AND last_rank = {rank}""")
     if not waited["window_ns"] or waited["ns"] <= THRESHOLDS["straggler"] * waited["window_ns"]:
         return None
+    # From when the others began to wait, to show what it did meanwhile.
+    (worst,) = whole.rows(f"""
+        SELECT late.start_ns - wait_ns AS start_ns, end_ns, track_id
+        FROM late JOIN matched USING (span_id) WHERE span_id = {waited["span_id"]}""")
     evidence = (
         f"It came last to {waited['count']:,} of {waited['total']:,} collectives, and caused most "
-        f"of the waiting in {blamed.count(rank):,} of {len(steps):,} steps.{_longer(whole, rank)}"
+        f"of the waiting in {blamed.count(rank):,} of {len(steps):,} steps. "
+        f"{_longer(whole, rank, waited['ns'])}"
     )
     return {
         "kind": "straggler",
@@ -164,12 +165,11 @@ def _straggler(whole: "Combined") -> Row | None:
         "cost_ns": min(waited["ns"], waited["window_ns"]),
         "window_ns": waited["window_ns"],
         "evidence": evidence,
-        "link": {"go": f"s{waited['span_id']}"},
-    } | dict.fromkeys(("start_ns", "end_ns", "track_id"))
+    } | worst
 
 
-def _longer(whole: "Combined", rank: int | None) -> str:
-    """What the rank spent more time in than the median of its peers."""
+def _longer(whole: "Combined", rank: int | None, waited_ns: int) -> str:
+    """What the rank spent more time in than the median of its peers, if that explains the wait."""
     rows = whole.rows(f"""
         WITH spent AS (
             SELECT rank, name, sum(ns) AS ns FROM (
@@ -177,14 +177,18 @@ def _longer(whole: "Combined", rank: int | None) -> str:
                 WHERE NOT is_waiting
                 UNION ALL SELECT rank, name, total_ns FROM {whole.table("steady_kernels")}
                 WHERE type <> 'communication') GROUP BY ALL)
-        SELECT name, (own.ns - coalesce(usual, 0))::BIGINT AS more_ns FROM spent own
+        SELECT name, (own.ns - coalesce(usual, 0))::BIGINT AS more_ns,
+               sum(more_ns) OVER () AS all_ns
+        FROM spent own
         LEFT JOIN (SELECT name, median(ns) AS usual FROM spent WHERE rank <> {rank} GROUP BY name)
             USING (name)
         WHERE rank = {rank} AND more_ns > 0 ORDER BY more_ns DESC, name LIMIT 3""")
+    if not rows or 2 * rows[0]["all_ns"] < waited_ns:
+        return "No span explains most of that; record with --item python to see what it ran."
     said = [
         f"{duration(row['more_ns'])} more in {shortened(row['name'])}"
         for row in rows
         if row["more_ns"] * 10 > rows[0]["more_ns"]
     ]
     told = ", ".join(said).replace("ProfilerStep#", "the steps, outside any other span")
-    return told and f" It spent {told}."
+    return f"It spent {told}."
