@@ -17,7 +17,7 @@ from spanloom.model.schema import table_of
 from spanloom.model.units import suggestion
 from spanloom.store.stored import StoredTrace
 
-VERSION = 5
+VERSION = 6
 _MOST_STEPS = 100_000
 
 

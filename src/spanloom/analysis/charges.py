@@ -138,7 +138,7 @@ def host_rows(book: Workbook) -> str:
                {book.is_a("wait", "host_communication")} AS is_waiting
         FROM {book.trace.nested_spans()}
         JOIN (SELECT track_id, rank FROM {places(book)} WHERE kind <> 'device') USING (track_id)
-        WHERE duration_ns < {LONGEST_NS}
+        WHERE duration_ns < {LONGEST_NS} AND NOT (category = 'step' AND name LIKE 'ProfilerStep#%')
           AND {book.is_no("internal", "profiler", "compute", "communication", "copy")})"""
 
 

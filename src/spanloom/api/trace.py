@@ -48,7 +48,9 @@ class Trace:
     def __init__(self, opened: Opened, cluster: "Cluster | None" = None) -> None:
         self._stored, self._cluster = opened.stored, cluster
         folder = folder_named(self.name) if opened.is_growing else None
-        self._growing = _Followed(folder) if folder else None
+        self._growing = folder and (
+            _Followed(folder) if sys.platform == "linux" else folder.absolute()
+        )
         self._comparison: dict[str, pa.Table] | None = None
         self._viewers: set[Viewer] = set()
         self._release = weakref.finalize(self, _release, opened, os.getpid())

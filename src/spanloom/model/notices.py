@@ -68,7 +68,8 @@ MESSAGES = {
     "unrecorded_process": "processes could not be recorded",
     "damaged_ring": "rings were overwritten by their program; later events in them were lost",
     "still_running": "processes outlived the recording; their later events are not in it",
-    "nothing_recorded": "the program made no call to spanloom.span, mark or counter",
+    "nothing_recorded": "the program made no call to spanloom.span, mark or counter; "
+    "--item torch or --item python needs none",
 }
 
 

@@ -23,6 +23,7 @@ _MOST_DEVICES, _MOST_LINES, _MOST_PLOTS = 128, 64, 2
 _STRIP_PIXELS, _STRIP_TRACKS, _STRIP_DEPTHS = 1400, 64, 3
 _TIMES = ["total_ns", "self_ns", "count", "p50_ns", "p99_ns"]
 _MOST_TILES, _HEAT = 1024, ["column", "row", "busy_share"]
+_AT_THE_END = ["raised", "stack", "last_finished", "last_step"]
 _UNSHOWN = ("kernel_shapes", "critical_pieces", "op_statistic", "step_trace_time", "stream_idle")
 
 
@@ -56,9 +57,7 @@ def summary(scene: Scene, asked: Asked | None = None) -> Row:
         for row in found["counters"]
     ]
     sections = [
-        section(
-            "At the end", stacks, "track", columns=["stack", "last_finished"], most=_MOST_LINES
-        ),
+        section("At the end", stacks, "track", columns=_AT_THE_END, most=_MOST_LINES),
         *first,
         _overview(scene.index),
         *later,
