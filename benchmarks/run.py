@@ -12,6 +12,7 @@ from pathlib import Path
 import aie
 import analysing
 import armnn
+import endurance
 import everything
 import exporting
 import recording
@@ -118,7 +119,16 @@ def main():
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument(
         "--only",
-        choices=["open", "spans", "start-up", "view", "pan", *ON_REQUEST, *RECORDED],
+        choices=[
+            "open",
+            "spans",
+            "start-up",
+            "view",
+            "pan",
+            *ON_REQUEST,
+            *RECORDED,
+            *endurance.JOBS,
+        ],
     )
     everything.add_options(parser)
     options = parser.parse_args()
@@ -145,8 +155,8 @@ def main():
             spans(folder)
         if options.only in (None, "start-up"):
             start_up()
-        for name, job in RECORDED.items():
-            if options.only in (None, name):
+        for name, job in (RECORDED | endurance.JOBS).items():
+            if options.only == name or (not options.only and name in RECORDED):
                 job(folder, options.rounds)
     sys.exit(None if all_agree else "the tools disagree")
 
