@@ -337,8 +337,8 @@ def test_an_empty_trace_is_a_trace(text):
         b'[{"name": "a", "ts": 1}]',
         b"[section]\nkey=1\n",
         b"{ not json",
-        gzip.compress(b"hello"),
-        gzip.compress(b""),
+        gzip.compress(b"hello", mtime=0),
+        gzip.compress(b"", mtime=0),
     ],
 )
 def test_other_files_are_refused(text):

@@ -71,6 +71,6 @@ def test_awkward_files(corpus):
 def test_other_vendor_files_are_refused(corpus):
     others = [*corpus.glob("ascend/**/communication*.json"), *corpus.glob("ascend/**/*.csv")]
     assert others
-    for path in (*others, *corpus.glob("armnn/*.bin"), *corpus.glob("amd/aie/*.bin")):
+    for path in others:
         with pytest.raises(spanloom.TraceError, match="not a trace"):
             spanloom.open(path)

@@ -3,7 +3,6 @@
 import io
 import json
 import math
-import re
 import shutil
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -12,11 +11,11 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from spanloom.cli.text import for_spreadsheet, for_terminal
+from spanloom.cli._csv import csv_text
+from spanloom.cli.text import for_terminal
 
 Row = Sequence[Any]
 _NARROWEST = 12
-_NEEDS_QUOTES = re.compile(r'[",;\t\n]')
 
 
 def print_rows(columns: list[str], batches: Iterator[list[Any]], style: str) -> None:
@@ -55,22 +54,6 @@ def json_array(columns: list[str], batches: Iterable[Sequence[Row]]) -> Iterator
         yield opening + text[1:-1]
         opening = ",\n"
     yield "[]" if opening == "[" else "]"
-
-
-def csv_text(rows: Sequence[Row]) -> str:
-    columns = [_csv_column(column) for column in zip(*rows, strict=True)]
-    return "".join([(",".join(row) or '""') + "\n" for row in zip(*columns, strict=True)])
-
-
-def _csv_column(values: Row) -> list[str]:
-    texts = ["" if value is None else str(value) for value in values]
-    return texts if _is_numeric(values) else _each_once(_csv_cell, texts)
-
-
-def _csv_cell(text: str) -> str:
-    text = for_spreadsheet(text)
-    # Some spreadsheets split at semicolons and tabs too, and would find a formula after one.
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def _table(columns: list[str], batches: Iterator[list[Any]]) -> Iterator[str]:

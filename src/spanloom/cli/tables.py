@@ -3,13 +3,15 @@
 import shlex
 import shutil
 import textwrap
+from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from spanloom.analysis import listing
+from spanloom.cli._csv import csv_text
 from spanloom.cli.heat import heat_maps
-from spanloom.cli.results import Layout, csv_text, json_array, write
+from spanloom.cli.results import Layout, json_array, write
 from spanloom.cli.text import for_terminal
 from spanloom.model.labels import shortened
 from spanloom.model.units import duration
@@ -83,9 +85,11 @@ def print_diff(tables: Tables, style: str, top: int) -> None:
         print_data(tables, style)
         return
     titles = listing.DIFF_TITLES
+    names = tables["names"]  # what is the same comes last
+    first_same = bisect_left(names["change"], True, key=lambda each: each.as_py() == "same")
     changed = {
-        name: [row for row in tables[name].to_pylist() if row["change"] != "same"]
-        for name in ("names", "steps")
+        name: [row for row in table.to_pylist() if row["change"] != "same"]
+        for name, table in (("names", names.slice(0, first_same)), ("steps", tables["steps"]))
     }
     lost = [row for row in changed["names"] if row["lost_ns"] > 0]
     gained = [row for row in reversed(changed["names"]) if row["lost_ns"] < 0]

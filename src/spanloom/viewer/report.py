@@ -24,7 +24,14 @@ _STRIP_PIXELS, _STRIP_TRACKS, _STRIP_DEPTHS = 1400, 64, 3
 _TIMES = ["total_ns", "self_ns", "count", "p50_ns", "p99_ns"]
 _MOST_TILES, _HEAT = 1024, ["column", "row", "busy_share"]
 _AT_THE_END = ["raised", "stack", "last_finished", "last_step"]
-_UNSHOWN = ("kernel_shapes", "critical_pieces", "op_statistic", "step_trace_time", "stream_idle")
+_UNSHOWN = (
+    "host",
+    "kernel_shapes",
+    "critical_pieces",
+    "op_statistic",
+    "step_trace_time",
+    "stream_idle",
+)
 
 
 def steps(scene: Scene, asked: Asked) -> list[Row]:
