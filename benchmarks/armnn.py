@@ -22,10 +22,13 @@ def built(folder):
 
 def live(folder, rounds):
     app, rows = built(folder), []
-    for _ in range(rounds):
+    for width in [16_384] * rounds + [256] * rounds:
         try:
             began, ended = map(
-                int, recorded(folder, "--item", "armnn", app, RUNS, 0, "one-cpu").output.split()
+                int,
+                recorded(
+                    folder, "--item", "armnn", app, RUNS, 0, "one-cpu", f"width={width}"
+                ).output.split(),
             )
         except FailedError as error:
             rows.append(["", f"the program failed: {error}"])

@@ -1,4 +1,4 @@
-// A real Arm NN program: inferring COUNT GAP_US [timeline-off] [one-cpu] [wait] [file=PATH] [json=PATH]
+// A real Arm NN program: inferring COUNT GAP_US [timeline-off] [one-cpu] [wait] [file=PATH] [json=PATH] [width=N]
 // It prints its monotonic clock before and after the inferences. With `wait`, it also prints
 // "waiting" and reads a line before the first, and after half of them.
 #include <armnn/ArmNN.hpp>
@@ -32,7 +32,8 @@ int main(int count, char **words) {
     options.m_ProfilingOptions.m_OutgoingCaptureFile = flags["file"];
     IRuntimePtr runtime = IRuntime::Create(options);
 
-    TensorInfo shape(TensorShape({1, 256}), DataType::Float32);
+    unsigned width = flags.count("width") ? std::stoul(flags["width"]) : 256;
+    TensorInfo shape(TensorShape({1, width}), DataType::Float32);
     INetworkPtr network = INetwork::Create();
     IConnectableLayer *layers[] = {
         network->AddInputLayer(0, "in"),
@@ -49,7 +50,7 @@ int main(int count, char **words) {
     runtime->LoadNetwork(id, Optimize(*network, {Compute::CpuRef}, runtime->GetDeviceSpec()));
     runtime->GetProfiler(id)->EnableProfiling(flags.count("json"));
 
-    std::vector<float> in(256, 0.5), out(256);
+    std::vector<float> in(width, 0.5), out(width);
     print_clock();
     for (long total = atol(words[1]), run = 0; run < total; run++) {
         if (flags.count("wait") && (run == 0 || run == total / 2)) {
