@@ -20,7 +20,7 @@ from viewing import Client
 import spanloom
 
 STRAGGLING = """
-import sys, time, torch, torch.distributed as dist
+import os, sys, time, torch, torch.distributed as dist
 rank = int(sys.argv[1])
 torch.set_num_threads(1)
 dist.init_process_group("gloo", init_method="file://" + sys.argv[2], rank=rank, world_size=2)
@@ -31,6 +31,7 @@ with torch.profiler.profile() as profiler:
                 time.sleep(0.1 if rank else 0.01)
             dist.all_reduce(torch.ones(1000))
 profiler.export_chrome_trace(f"ranks/{rank}.json")
+os._exit(0)  # Gloo's threads can abort an interpreter that is shutting down
 """
 
 
