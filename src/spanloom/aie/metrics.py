@@ -46,6 +46,11 @@ def sets_of(generation: str, tile_kind: str) -> list[str]:
     return list(_sets(generation, tile_kind))
 
 
+def ways_of(tile_kind: str) -> tuple[str, str]:
+    """The names of a port into the stream switch, and of one out of it."""
+    return ("input", "output") if tile_kind == "interface" else ("MM2S", "S2MM")
+
+
 def unaliased(tile_kind: str, metric_set: str) -> str:
     """The name that XRT takes `metric_set` for."""
     for alias, name in _ALIASES[tile_kind].items():

@@ -72,11 +72,10 @@ def version_of(name: str) -> tuple[int, ...] | None:
 def exported_from(path: Path) -> list[str]:
     """If we wrote the file, the identities of what it holds."""
     from spanloom.formats.reading import header_of
-    from spanloom.formats.stream import open_unpacked
-    from spanloom.model.notices import Notices
+    from spanloom.formats.stream import open_quietly
 
     with _open(str(path)) as file:
-        header = header_of(open_unpacked(file, str(path), Notices(), lambda _: None)) or {}
+        header = header_of(open_quietly(file, str(path))) or {}
     return list(map(str, found)) if isinstance(found := header.get("of"), list) else []
 
 

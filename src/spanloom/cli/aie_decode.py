@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from spanloom.aie.arrays import array_of
+from spanloom.aie.arrays import Array, array_of
 from spanloom.cli.opening import interrupt_on_termination
-from spanloom.model.errors import SettingsError
+from spanloom.cli.options import converted
 
 _FILE, _FOLDER = (click.Path(path_type=Path, dir_okay=is_folder) for is_folder in (False, True))
 
@@ -26,7 +26,13 @@ _FILE, _FOLDER = (click.Path(path_type=Path, dir_okay=is_folder) for is_folder i
     multiple=True,
     help="Or their metric set, for aie (the default), memory or interface tiles.",
 )
-@click.option("--device", "--generation", metavar="NAME", help="As for plan.  [default: aie-ml]")
+@click.option(
+    "--device",
+    "--generation",
+    callback=converted(array_of),
+    metavar="NAME",
+    help="As for plan.  [default: aie-ml]",
+)
 @click.option("--clock-mhz", type=float, metavar="N", help="The tiles' clock.")
 @click.option("--config", type=_FILE, help="XRT's runtime config, if it is not beside FILES.")
 @click.option("--elf", type=_FOLDER, help="The folder of the tiles' programs, likewise.")
@@ -35,7 +41,7 @@ def decode(
     output: Path,
     slots: tuple[str, ...],
     metrics: tuple[str, ...],
-    device: str | None,
+    device: Array | None,
     clock_mhz: float | None,
     config: Path | None,
     elf: Path | None,
@@ -51,10 +57,7 @@ def decode(
         raise click.BadParameter("the name must end in .loom", param_hint="--output")
     if clock_mhz is not None and not LEAST_MHZ <= clock_mhz <= MOST_MHZ:
         raise click.BadParameter(f"expected {LEAST_MHZ} to {MOST_MHZ}", param_hint="--clock-mhz")
-    try:
-        generation = array_of(device).generation if device else None
-    except ValueError as error:
-        raise SettingsError(f"--device: {error}") from error
+    generation = device.generation if device else None
     interrupt_on_termination()
     show_progress()
     aie.decode(files, output, Choices(slots, metrics, generation, clock_mhz, config, elf))

@@ -9,10 +9,11 @@ import click
 from spanloom import __version__
 from spanloom.cli.options import converted
 from spanloom.model import units
+from spanloom.remote.address import PORT
 
 
 @click.command()
-@click.option("--port", type=click.IntRange(0, 65535), default=22118, show_default=True)
+@click.option("--port", type=click.IntRange(0, 65535), default=PORT, show_default=True)
 @click.option(
     "--listen",
     default="127.0.0.1",

@@ -11,7 +11,7 @@ from spanloom.formats import restoring
 from spanloom.formats.aie.detect import is_words
 from spanloom.formats.chrome.counters import name_and_unit
 from spanloom.formats.chrome.reader import ChromeReader
-from spanloom.formats.stream import Stream, as_utf8
+from spanloom.formats.stream import HEAD_BYTES, Stream, as_utf8
 from spanloom.formats.tracks import TrackList
 from spanloom.formats.xrt import detect as xrt
 from spanloom.formats.xrt import runs
@@ -22,7 +22,6 @@ from spanloom.model.schema import Batch
 if TYPE_CHECKING:
     from spanloom.formats.perfetto.reader import PerfettoReader
 
-_HEAD_BYTES = 1 << 16
 # A packet's tag and length, then within its first fields a byte that no text has.
 _PROTOBUF = re.compile(rb"\n(?!\0)[\s\S]{0,200}?[\x01-\x08\x10-\x1a]")
 
@@ -48,7 +47,7 @@ class Reading:
 
     def _of_vendor(self, stream: Stream) -> tuple[str, Iterator[Batch]] | None:
         """A reader is loaded only if the file's first bytes hint at it."""
-        head, notices = stream.peek(_HEAD_BYTES), self._notices
+        head, notices = stream.peek(HEAD_BYTES), self._notices
         if head.startswith(bytes(4)):
             from spanloom.formats.armnn.capture import read_capture
             from spanloom.formats.armnn.conversation import byte_order

@@ -13,6 +13,7 @@ from spanloom.model import limits
 from spanloom.model.errors import naming
 from spanloom.model.notices import Notices
 
+HEAD_BYTES = 1 << 16  # by which a file's format is told
 _PIECE_BYTES = 1 << 20
 _INFLATED_BYTES = 1 << 17  # a call that meets damage returns nothing, so this much can be lost
 _GZIP = b"\x1f\x8b"
@@ -183,6 +184,11 @@ def open_unpacked(
 
         stream = Stream(_Inflated(stream, frame, zstd.ZstdError, notices))
     return stream
+
+
+def open_quietly(file: RawIOBase, name: str) -> Stream:
+    """For a look at its start."""
+    return open_unpacked(file, name, Notices(), lambda _: None)
 
 
 def as_utf8(stream: Stream) -> Stream:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spanloom.backends.xrt.summary import SAVED
-from spanloom.formats.xrt.detect import HOST_FILES, PROFILE, TRACE_NAME, place_of
+from spanloom.formats.xrt.detect import HOST_FILES, PROFILE, TRACE_NAME, is_first_dump, place_of
 
 _OURS = ("xrt.ini", SAVED)
 _QUICKEST_S, _SLOWEST_S = 0.00025, 0.004
@@ -77,7 +77,7 @@ class Arrivals:
             path = (self._output / name).rename(folder / name)
             self.queue.append(Arrival(self.run, absent_ns, present_ns, path))
         self._looked_ns = looking_ns
-        self._names.update(firsts := [name for name in new if place_of(name)[1] == 1])
+        self._names.update(firsts := [name for name in new if is_first_dump(name)])
         return bool(firsts)
 
     def _begin_run(self, others: set[str]) -> None:

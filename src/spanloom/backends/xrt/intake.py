@@ -16,9 +16,9 @@ from spanloom.backends.xrt.clock import Clock
 from spanloom.formats.aie.detect import programs_in
 from spanloom.formats.tracks import TrackList
 from spanloom.formats.xrt import reader
-from spanloom.formats.xrt.detect import PROFILE, WORDS_NAME, pid_in, place_of
+from spanloom.formats.xrt.detect import PROFILE, WORDS_NAME, is_first_dump, place_of
 from spanloom.formats.xrt.profile import read_profile
-from spanloom.formats.xrt.runs import head_of
+from spanloom.formats.xrt.runs import pid_of
 from spanloom.formats.xrt.vtf import Series
 from spanloom.model.errors import TraceError
 from spanloom.model.notices import Notices
@@ -59,17 +59,17 @@ class Intake:
         """If the program `is_over`, what a file has by now is all that it will have."""
         while self._arrivals.queue:
             self._waiting[arrival := self._arrivals.queue.popleft()] = 0
-            if place_of(arrival.path.name)[1] == 1:
+            if is_first_dump(arrival.path.name):
                 self._firsts.setdefault(arrival.run, []).append(arrival)
         traces = [each for each in self._waiting if each.path.name != PROFILE]
         ready = {
-            each: pid_in(head_of(each.path, 1024) or b"")
+            each: pid_of(each.path)
             for each in traces
             if (each.path.stat().st_size if is_over else self._is_whole(each))
         }
         for arrival, pid in ready.items():
             clock = self.clocks[pid] = self.clocks.get(pid) or self._clock_of(arrival.run)
-            if place_of(arrival.path.name)[1] == 1:
+            if is_first_dump(arrival.path.name):
                 clock.learn(arrival)
         if any(self.clocks[pid].zero_ns is None for pid in ready.values()):
             self._fix_clocks()

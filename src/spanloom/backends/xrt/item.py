@@ -12,7 +12,7 @@ from spanloom.aie import ini
 from spanloom.backends import Backend, Launch, Profiling, Unavailable
 from spanloom.backends.xrt import settings, summary, writers
 from spanloom.backends.xrt.arrivals import Arrivals
-from spanloom.formats.xrt.detect import place_of
+from spanloom.formats.xrt.detect import is_first_dump
 
 if TYPE_CHECKING:
     from spanloom.backends.xrt.intake import Intake
@@ -104,7 +104,7 @@ class Xrt(Backend):
         return self._intake
 
     def _note_sharing(self) -> None:
-        is_due = any(place_of(each.path.name)[1] == 1 for each in self._arrivals.queue.copy())
+        is_due = any(is_first_dump(each.path.name) for each in self._arrivals.queue.copy())
         if is_due and not self._is_shared and writers.is_any_shared(self._store):
             self._is_shared = True
             self.profiling.notice(

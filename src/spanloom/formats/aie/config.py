@@ -91,7 +91,7 @@ def _units(traced: Any, generation: str) -> Iterator[tuple[Address, Slots]]:
 
 def _ports(config: Any, kind: str) -> tuple[str, ...]:
     """A master port leaves the stream switch: into the tile's memory, or out of the array."""
-    ways = ("input", "output") if kind == "interface" else ("MM2S", "S2MM")
+    ways = metrics.ways_of(kind)
     names = [*(config.get("names") or ()), *[""] * metrics.SLOTS]
     ports = zip(
         config.get("traced_port_ids") or (), config.get("master_str") or (), names, strict=False

@@ -102,7 +102,7 @@ class Context:
             name = metrics.set_named(self._generation, kind, name)
         except ValueError as error:
             raise SettingsError(f"--metrics: {error}") from error
-        ways = ("input", "output") if kind == "interface" else ("MM2S", "S2MM")
+        ways = metrics.ways_of(kind)
         ways_used = [way for way in ways if way.lower() in name] or ways
         count = 4 // len(ways_used) if kind == "interface" else 2
         is_known = kind == "aie" or len(ways_used) == 1  # else the design orders its ports

@@ -17,7 +17,7 @@ from spanloom.formats.aie._packets import Packets
 from spanloom.formats.aie.config import Slots
 from spanloom.formats.aie.context import Choices, Context
 from spanloom.formats.aie.meaning import Meaning
-from spanloom.formats.stream import Stream, as_utf8, open_unpacked
+from spanloom.formats.stream import HEAD_BYTES, Stream, as_utf8, open_unpacked
 from spanloom.formats.tracks import TrackList
 from spanloom.model import limits, progress
 from spanloom.model._columns import array_of
@@ -25,7 +25,7 @@ from spanloom.model.errors import NotATraceError, TraceError, naming
 from spanloom.model.notices import Notices, notice_row
 from spanloom.model.schema import SCHEMAS, Batch
 
-_HEAD_BYTES, _BLOCK_BYTES, _BATCH_SPANS = 1 << 16, 1 << 20, 1 << 16
+_BLOCK_BYTES, _BATCH_SPANS = 1 << 20, 1 << 16
 _MODULES = ("core", "memory", "interface", "memory_tile", "interface")
 _MODES = {-1: "unknown", 0: "event-time", 1: "event-pc", 2: "execution", 3: "undefined"}
 _DEVICE = re.compile(r"aie_trace_(?:gmio_|plio_)?(\d{1,6})_\d+\.")
@@ -108,7 +108,7 @@ class _Reader:
 
     def read(self, stream: Stream, name: str, path: Path | None) -> Iterator[Batch]:
         decoder, packets, notices = self._decoder, Packets(), self._notices
-        while (head := stream.peek(_HEAD_BYTES)) and not head.strip(b"0x\0\r\n"):
+        while (head := stream.peek(HEAD_BYTES)) and not head.strip(b"0x\0\r\n"):
             stream.read(head.rfind(b"\n") + 1 or len(head))  # padding
         if not (form := detect.form_of(head)):
             held = (

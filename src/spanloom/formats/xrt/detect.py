@@ -62,3 +62,7 @@ def place_of(name: str) -> tuple[str, int]:
     """The name that a file's dumps share, and its number among them."""
     found = TRACE_NAME.match(name)
     return (found[2], int(found[1] or 1)) if found else (name, 1)
+
+
+def is_first_dump(name: str) -> bool:
+    return place_of(name)[1] == 1

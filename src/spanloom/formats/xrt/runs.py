@@ -13,15 +13,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from spanloom.formats.aie.detect import companions, is_words
-from spanloom.formats.stream import open_unpacked
+from spanloom.formats.stream import HEAD_BYTES, open_quietly
 from spanloom.formats.xrt import detect
 from spanloom.formats.xrt.detect import PROFILE, TRACE_NAME, WORDS_NAME
 from spanloom.model import limits
 from spanloom.model.errors import NotATraceError, TraceError, naming
-from spanloom.model.notices import Notices
 
 _PACKINGS = ("", ".gz", ".zst")
-_HEAD_BYTES = 1 << 16
 _READ_ELSEWHERE = ("AIE_EVENT_RUNTIME_CONFIG", "AIE_EVENT_TRACE_TIMESTAMPS")
 
 
@@ -54,12 +52,12 @@ class Run:
             self.skipped[path] = "holds no trace events"
 
 
-def head_of(path: Path, size: int = _HEAD_BYTES) -> bytes | None:
+def head_of(path: Path, size: int = HEAD_BYTES) -> bytes | None:
     """None unless it is a file that can be read."""
     with suppress(OSError, TraceError, ValueError):
         if path.is_file():
             with io.FileIO(path) as file:
-                return open_unpacked(file, path.name, Notices(), lambda _: None).read(size)
+                return open_quietly(file, path.name).read(size)
     return None
 
 
@@ -106,7 +104,7 @@ def summarised_by(summary: Path) -> Run:
             if (name := _plain_name(path)) in names:
                 continue
             if (dump := TRACE_NAME.fullmatch(name)) and (
-                dump[2] in series or _pid_of(path) not in ("", pid)
+                dump[2] in series or pid_of(path) not in ("", pid)
             ):
                 run.skipped[path] = "is left from another run"
             elif (
@@ -124,7 +122,7 @@ def summarised_by(summary: Path) -> Run:
 def read_summary(summary: Path) -> tuple[str, list[tuple[str, str]]]:
     """The process's id, and each file's name and type."""
     with naming(summary), io.FileIO(summary) as file:
-        stream = open_unpacked(file, str(summary), Notices(), lambda _: None)
+        stream = open_quietly(file, str(summary))
         pieces = iter(lambda: stream.read(1 << 20), b"")
         data = b"".join(next(pieces, b"") for _ in range(limits.METADATA_BYTES >> 20))
     try:
@@ -143,7 +141,7 @@ def _listed_file(folder: Path, name: str, pid: str) -> Path:
     ways = (base, name) if name.startswith(("/", "../")) else (name, base)
     places = [folder / f"{way}{packing}" for way in ways for packing in _PACKINGS]
     existing = list(filter(os.path.isfile, places))
-    return next((each for each in existing if _pid_of(each) == pid), (existing or places)[0])
+    return next((each for each in existing if pid_of(each) == pid), (existing or places)[0])
 
 
 def _loose_runs(files: list[Path]) -> dict[Path, Run]:
@@ -151,7 +149,7 @@ def _loose_runs(files: list[Path]) -> dict[Path, Run]:
     by_pid: dict[str, Run] = {}
     for path in sorted(files, key=_age):
         if _plain_name(path).endswith(".csv") and detect.is_vtf(head_of(path, 256) or b""):
-            by_pid[pid] = run = by_pid.pop(pid := _pid_of(path), Run())
+            by_pid[pid] = run = by_pid.pop(pid := pid_of(path), Run())
             run.traces.append(path)
     *earlier, newest = [*by_pid.values()] or [Run()]
     for path in files:
@@ -185,7 +183,7 @@ def _plain_name(path: Path) -> str:
     return path.stem if path.suffix in _PACKINGS else path.name
 
 
-def _pid_of(path: Path) -> str:
+def pid_of(path: Path) -> str:
     return detect.pid_in(head_of(path, 1024) or b"")
 
 
