@@ -1,6 +1,7 @@
 """Device time by what launched it: operator, input shapes, module and user span; and host time."""
 
 from spanloom.analysis.enclosing import enclosing
+from spanloom.analysis.vocabulary import IS_RECORDED_STEP
 from spanloom.analysis.work import (
     LONGEST_NS,
     flows_of,
@@ -138,7 +139,7 @@ def host_rows(book: Workbook) -> str:
                {book.is_a("wait", "host_communication")} AS is_waiting
         FROM {book.trace.nested_spans()}
         JOIN (SELECT track_id, rank FROM {places(book)} WHERE kind <> 'device') USING (track_id)
-        WHERE duration_ns < {LONGEST_NS} AND NOT (category = 'step' AND name LIKE 'ProfilerStep#%')
+        WHERE duration_ns < {LONGEST_NS} AND NOT ({IS_RECORDED_STEP})
           AND {book.is_no("internal", "profiler", "compute", "communication", "copy")})"""
 
 

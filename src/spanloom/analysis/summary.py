@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from spanloom.analysis.answers import answers
+from spanloom.analysis.vocabulary import IS_RECORDED_STEP
 from spanloom.model import engine, progress
 from spanloom.store.extent import extent_of
 from spanloom.store.stored import NOTICE_TOTALS, StoredTrace
@@ -23,8 +24,6 @@ _SIGNS_OF_TROUBLE = (
     "recorder_died",
     "recording_cut_off",
 )
-# A recording's steps have a track of their own, and only repeat the time of the threads' spans.
-_IS_STEP = "category = 'step' AND name LIKE 'ProfilerStep#%'"
 # With the message's first line that is not just a rule.
 _RAISED = r"""concat(name, nullif(': ' || regexp_extract(args ->> 'message', '.*[\pL\d].*'), ': '),
                      ', at ' || (args ->> 'place'), ' in ' || (args ->> 'stack'))"""
@@ -97,7 +96,7 @@ def _open_spans(database: "duckdb.DuckDBPyConnection", trace: StoredTrace, unfin
             FROM {spans} WHERE {unfinished} > 0 AND duration_ns IS NULL GROUP BY track_id),
         latest AS (
             SELECT track_id, arg_max(name, start_ns + duration_ns) AS last_finished,
-                   max(TRY_CAST(name[14:] AS BIGINT)) FILTER ({_IS_STEP}) AS last_step,
+                   max(TRY_CAST(name[14:] AS BIGINT)) FILTER ({IS_RECORDED_STEP}) AS last_step,
                    max(start_ns + duration_ns) AS finished_ns
             FROM {spans} WHERE {lists_all} AND category <> 'spanloom' AND duration_ns IS NOT NULL
             GROUP BY track_id),
@@ -131,7 +130,7 @@ def _total_names(
     database.execute(f"""
         CREATE TABLE totals AS
         SELECT name, count(*) AS count, sum(duration_ns) AS total_ns, sum(self_ns) AS self_ns
-        FROM {spans} WHERE duration_ns IS NOT NULL AND NOT ({_IS_STEP}) GROUP BY name;
+        FROM {spans} WHERE duration_ns IS NOT NULL AND NOT ({IS_RECORDED_STEP}) GROUP BY name;
 
         CREATE TABLE top AS (FROM totals ORDER BY total_ns DESC, name LIMIT {top})
                       UNION (FROM totals ORDER BY self_ns DESC, name LIMIT {top});

@@ -36,6 +36,8 @@ def argument(name: str, kind: str = "VARCHAR") -> str:
     return f"TRY_CAST(args ->> '$.\"{name}\"' AS {kind})"
 
 
+# A recording's steps have a track of their own, and only repeat the time of the threads' spans.
+IS_RECORDED_STEP = "category = 'step' AND name LIKE 'ProfilerStep#%'"
 _HOST = "kind <> 'device'"
 _NCCL = "regexp_matches(name, '^[nr]ccl')"
 

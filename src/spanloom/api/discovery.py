@@ -44,7 +44,7 @@ def _is_capture(path: Path) -> bool:
 
     with suppress(OSError), path.open("rb") as file:
         head = file.read(4096)
-        return bool(head.startswith(bytes(4)) and byte_order(head)) or is_words(head)
+        return bool(byte_order(head)) or is_words(head)
     return False
 
 
