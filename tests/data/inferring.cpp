@@ -31,6 +31,8 @@ int main(int count, char **words) {
     options.m_ProfilingOptions.m_FileOnly = flags.count("file");
     options.m_ProfilingOptions.m_OutgoingCaptureFile = flags["file"];
     IRuntimePtr runtime = IRuntime::Create(options);
+    // Create returns once acknowledged, before its other thread has obeyed "timeline on".
+    if (flags.count("timeline-off")) usleep(300000);
 
     unsigned width = flags.count("width") ? std::stoul(flags["width"]) : 256;
     TensorInfo shape(TensorShape({1, width}), DataType::Float32);
