@@ -55,7 +55,7 @@ class Host(Backend):
             profiling.register_counter(
                 key, category, name, unit=unit, description=description, device=device
             )
-        self._cores = psutil.cpu_count() or 1
+        self._cpu_before: tuple[float, float] | None = None
         self._rates = Rates()
         self._levels: dict[int, float] = {}
         self._totals: dict[int, float] = {}
@@ -128,9 +128,15 @@ class Host(Backend):
         )
 
     def _read_cpu(self) -> None:
+        """A share of the kernel's ticks: they are too coarse to divide by a short time."""
         times = psutil.cpu_times()
         busy = times.user + times.nice + times.system + times.irq + times.softirq
-        self._totals[Id.CPU] = 100 * busy / self._cores
+        rest = times.idle + times.iowait + times.steal
+        busy_before, rest_before = self._cpu_before or (busy, rest)
+        self._cpu_before = busy, rest
+        used, unused = max(busy - busy_before, 0), max(rest - rest_before, 0)
+        if used or unused:
+            self._levels[Id.CPU] = 100 * (used / (used + unused))
 
     def _read_memory(self) -> None:
         memory = psutil.virtual_memory()
