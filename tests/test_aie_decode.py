@@ -80,6 +80,8 @@ def test_real_captures(corpus, decoded, name):
     totals = "SELECT count(*), sum(duration_ns) FROM spans WHERE category = 'aie_event'"
     for each in (trace, spanloom.open(corpus / "amd/aie" / name)):
         assert rows(each, totals) == [(expected["spans"], expected["total_cycles"])]
+    (overview,) = trace.summary()["overview"].to_pylist()
+    assert overview["unfinished"] == value(trace, "SELECT count(*) FROM spans WHERE unfinished")
     for stream, told in zip(expected["streams"], trace.metadata["aie"]["streams"], strict=True):
         assert {key: stream[key] for key in told if key != "device"} == {
             key: told[key] for key in told if key != "device"

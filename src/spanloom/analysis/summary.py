@@ -9,13 +9,13 @@ from spanloom.analysis.answers import answers
 from spanloom.analysis.vocabulary import IS_RECORDED_STEP
 from spanloom.model import engine, progress
 from spanloom.store.extent import extent_of
-from spanloom.store.stored import NOTICE_TOTALS, StoredTrace
+from spanloom.store.stored import NOTICE_TOTALS, UNFINISHED, StoredTrace
 
 if TYPE_CHECKING:
     import duckdb
 
 SECTIONS = ("overview", "open_spans", "tracks", "by_total", "by_self", "counters", "notices")
-_VERSION = 3
+_VERSION = 4
 _MOST_THREADS, MOST_NAMES = 1024, 8
 _SIGNS_OF_TROUBLE = (
     "unfinished_span",
@@ -160,7 +160,7 @@ def _overview(database: "duckdb.DuckDBPyConnection", trace: StoredTrace) -> tupl
         SELECT min(nullif(start, 0)), max(if(start <> 0, stop, NULL)),
                max(if(start = 0, stop, NULL)), count(nullif(is_open, false))
         FROM (SELECT start_ns AS start, start_ns + coalesce(duration_ns, 0) AS stop,
-                     duration_ns IS NULL AS is_open
+                     {UNFINISHED} AS is_open
               FROM {trace.stored("spans")} UNION ALL {times})""").fetchall()
     start, end = extent_of(start, end, zero_end, trace.manifest.get("job")) or (None, None)
     extent = {"start_ns": start, "end_ns": end}
