@@ -175,6 +175,18 @@ def test_a_program_left_in_the_background_keeps_its_files(host):
 
 
 @needs_xrt
+def test_summaries_outlive_a_script_that_changes_directory(recorded, host):
+    mine = {Path(each, "xrt.run_summary"): f"from {each}" for each in (".", "a/b", "c", "d")}
+    for path, text in mine.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    trace, _ = recorded("bash", "-c", f"cd a/b && {host} 3 && sleep 0.3 && cd ../../c && {host} 4")
+    assert counts(trace)[RANGE] == 7
+    assert {path: path.read_text() for path in mine} == mine
+    assert not list(Path("run.loom").rglob("*.before*"))
+
+
+@needs_xrt
 def test_two_recordings_in_one_folder_put_the_users_summary_back(host):
     Path("xrt.run_summary").write_text("mine")
     jobs = []

@@ -10,7 +10,6 @@ from spanloom.aie.keys import COMPLETE, DEBUG, RETIRED, SECTIONS, TRACE
 from spanloom.aie.values import Misread, closest, text
 from spanloom.model import units
 
-LARGEST_FILE = 64 << 10
 _LONE_RETURN = re.compile(rb"\r(?![\r\n]|\Z)")
 _AFTER_SECTION = re.compile(r"\s*\[[^]]*]\s*([^\s#;=][^#;=]*)=")
 _COMMENT = re.compile(r"#|;|//")

@@ -7,9 +7,12 @@ indented lines that XRT keeps apart.
 import codecs
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import IO, NamedTuple
+
+from spanloom.model.errors import SettingsError
 
 BLANKS = " \t\r\v\f"
+_MOST_BYTES = 64 << 10
 _BOM = "\ufeff"
 WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
@@ -51,6 +54,12 @@ class Ini:
     @property
     def lines(self) -> dict[tuple[str, str], int]:
         return {(s.section, s.key): s.line for s in self.settings}
+
+
+def bytes_of(file: IO[bytes], name: str) -> bytes:
+    if len(data := file.read(_MOST_BYTES + 1)) > _MOST_BYTES:
+        raise SettingsError(f"{name}: over {_MOST_BYTES >> 10} KiB, too large to be an xrt.ini")
+    return data
 
 
 def read(data: bytes) -> Ini:

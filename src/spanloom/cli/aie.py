@@ -259,12 +259,9 @@ def check(
 
 def _read(file: str) -> bytes:
     from spanloom.aie import ini
-    from spanloom.aie.check import LARGEST_FILE
 
     with naming(file), click.open_file(file, "rb") as stream:
-        data: bytes = stream.read(LARGEST_FILE + 1)
-    if len(data) > LARGEST_FILE:
-        raise SettingsError(f"{file}: over {LARGEST_FILE >> 10} KiB, too large to be an xrt.ini")
+        data = ini.bytes_of(stream, file)
     if b"\0" in data and not data.startswith(ini.WIDE_MARKS):
         raise SettingsError(f"{file}: not UTF-8 text, so XRT would ignore it")
     return data

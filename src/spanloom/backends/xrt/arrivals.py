@@ -15,7 +15,7 @@ from typing import NamedTuple
 from spanloom.backends.xrt.summary import SAVED
 from spanloom.formats.xrt.detect import HOST_FILES, PROFILE, TRACE_NAME, is_first_dump, place_of
 
-_OURS = ("xrt.ini", SAVED)
+_OURS = ("xrt.ini", SAVED)  # how their names begin
 _QUICKEST_S, _SLOWEST_S = 0.00025, 0.004
 
 
@@ -71,7 +71,7 @@ class Arrivals:
         present_ns = time.monotonic_ns()
         new = sorted((n for n in names if n == PROFILE or TRACE_NAME.fullmatch(n)), key=place_of)
         if self._names.intersection(new, (PROFILE, *HOST_FILES)):
-            self._begin_run(set(names).difference(new, _OURS))
+            self._begin_run({n for n in names if n not in new and not n.startswith(_OURS)})
         for name in new:
             (folder := self._store / f"{self.run}_{absent_ns}_{present_ns}_{name}").mkdir()
             path = (self._output / name).rename(folder / name)

@@ -48,13 +48,14 @@ class Xrt(Backend):
         values = settings.apply(launch, ini.read(users).values, self._output)
         if fault := settings.fault_in(users, values):
             self.profiling.notice(f"{path}: {fault}")
-        theirs = Path(launch.directory).resolve() / summary.SUMMARY
-        summary.save(theirs, self._output)
+        summaries = summary.at_risk(Path(launch.directory).resolve())
+        for name, theirs in summaries.items():
+            summary.save(theirs, self._output / name)
         self._job: dict[str, Any] = {
             "ini": path and str(path.absolute()),
             "settings": {".".join(place): value for place, value in values.items()},
             "program": os.path.basename(launch.command[0]),
-            "summary": str(theirs),
+            "summaries": {name: str(theirs) for name, theirs in summaries.items()},
             "output": str(self._output),
             "began_ns": time.monotonic_ns(),
         }
@@ -113,17 +114,19 @@ class Xrt(Backend):
             )
 
     def _conclude(self, *, running: set[int], step_ns: int) -> None:
-        theirs, listed = Path(self._job["summary"]), Path(self._job["output"])
+        summaries = {name: Path(theirs) for name, theirs in self._job["summaries"].items()}
+        listed = Path(self._job["output"])
         try:
             self._arrivals.close()
         finally:
             # A script may have left the program running in the background.
             running = running | writers.still_running(self._store)
             is_used = bool(self._intake or self._arrivals.queue)
-            if running:
-                summary.put_back_after(running, theirs, self._output)
-            else:
-                summary.put_back(theirs, self._output, listed=listed, is_used=is_used)
+            for name, theirs in summaries.items():
+                if running and (name == summary.SAVED or listed in summary.folders_listed(theirs)):
+                    summary.put_back_after(running, theirs, self._output / name)
+                else:
+                    summary.put_back(theirs, self._output / name, listed=listed, is_used=is_used)
         if self._failure:
             raise self._failure
         if running:
@@ -135,7 +138,7 @@ class Xrt(Backend):
             cause = "did the program use it?" if _is_installed() else _ABSENT
             self.profiling.notice(f"XRT wrote no trace; {cause}")
             return
-        (intake := self._taker()).finish(theirs.parent, is_over=not running)
+        (intake := self._taker()).finish(summaries[summary.SAVED].parent, is_over=not running)
         step_ns *= step_ns > _LEAST_STEP_NS  # XRT's clock is the time of day, which can be set
         clocks = {
             pid: {"zero_ns": clock.fixed(), "error_ns": clock.error_ns() + step_ns}

@@ -13,7 +13,6 @@ from spanloom.model.errors import SettingsError
 
 Values = dict[tuple[str, str], str]
 
-_MOST_BYTES = 1 << 20
 _DEFAULTS = {
     (DEBUG, "opencl_trace"): "true",
     (DEBUG, "device_trace"): "fine",
@@ -55,12 +54,9 @@ def read_file(path: Path | None) -> bytes:
         return b""
     try:
         with path.open("rb") as file:
-            data = file.read(_MOST_BYTES + 1)
+            return ini.bytes_of(file, str(path))
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from error
-    if len(data) > _MOST_BYTES:
-        raise SettingsError(f"{path}: is over 1 MiB, which is too large for an xrt.ini")
-    return data
 
 
 def fault_in(data: bytes, values: Values) -> str:
