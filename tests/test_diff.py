@@ -91,3 +91,28 @@ def test_a_cost_in_some_steps_or_a_cut_off_trace_fails(run, write):
 def test_an_object_s_address_is_no_change(load):
     before, after = (load([span(f"<method of Tensor object at 0x{n}f>", 1, 5)]) for n in (1, 2))
     assert changes(before.diff(after)) == []
+
+
+@pytest.mark.parametrize("top", [0, 2, 9])
+def test_the_screen_has_the_greatest_changes_of_each_sign(run, write, top):
+    lengths = {
+        "worst": 900,
+        "bad": 500,
+        "poor": 300,
+        "still": 100,
+        "fair": 60,
+        "good": 30,
+        "top": 1,
+    }
+    before, after = (
+        write([span(name, 1000 * n, length or 100) for n, (name, length) in enumerate(pairs)])
+        for pairs in (dict.fromkeys(lengths).items(), lengths.items())
+    )
+    printed = run("diff", before, after, "--top", top).stdout
+    expected = ["worst", "bad", "poor"][: top or 3] + ["top", "good", "fair"][: top or 3]
+    assert [word for word in printed.split() if word in lengths] == expected
+    assert printed.count("(the first 2 of 3)") == 2 * (top == 2)
+    whole, brief = (
+        spanloom.open(before).diff(spanloom.open(after), brief=b) for b in (False, True)
+    )
+    assert brief == {"names": whole["names"][:6]} | {n: whole[n] for n in ("overall", "steps")}

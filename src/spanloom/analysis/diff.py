@@ -36,8 +36,8 @@ _PROFILE = {
                count(DISTINCT coalesce(rank, -1)) AS ranks
         FROM steps WHERE time_ns IS NOT NULL GROUP BY step ORDER BY step""",
     "inferences": "SELECT count, p50_ns, p90_ns FROM inferences",
-    "counts": "SELECT side, name, count FROM name_counts",
-    "times": "SELECT side, name, step, count, total_ns, squares FROM name_times",
+    "name_counts": "SELECT side, name, count FROM name_counts",
+    "name_times": "SELECT side, name, step, count, total_ns, squares FROM name_times",
 }
 
 
@@ -84,14 +84,14 @@ def _compared(rows: str, labels: str, errors: float | None = None) -> str:
 
 
 class _Run:
-    def __init__(self, trace: StoredTrace, scope: Scope, run: Runner) -> None:
+    def __init__(self, trace: StoredTrace, scope: Scope, run: Runner, needs: list[str]) -> None:
         def work_out() -> Tables:
             with combined(trace, scope, run) as whole:
-                whole.load(["steps", "inferences", "name_counts", "name_times"])
-                return {name: whole.result(query) for name, query in _PROFILE.items()}
+                whole.load(needs)
+                return {name: whole.result(_PROFILE[name]) for name in needs}
 
         self.trace = trace
-        self.tables = answers(trace, ("compared", VERSION, scope), _PROFILE, work_out)
+        self.tables = answers(trace, ("compared", VERSION, scope, *needs), needs, work_out)
         steps = self.tables["steps"].to_pylist()
         self.steps = {row["step"]: row for row in steps}
         self.steady = [row for row in steps if not row["is_warm_up"]] or steps
@@ -117,8 +117,11 @@ def _latency(row: dict[str, int]) -> Estimate:
     return Estimate(row["p50_ns"], math.pi / 2 * deviation**2 / row["count"], row["count"])
 
 
-def diff(before: StoredTrace, after: StoredTrace, scope: Scope, run: Runner) -> Tables:
-    runs = _Run(before, scope, run), _Run(after, scope, run)
+def diff(
+    before: StoredTrace, after: StoredTrace, scope: Scope, run: Runner, *, is_brief: bool
+) -> Tables:
+    needs = [name for name in _PROFILE if not (is_brief and name == "name_counts")]
+    runs = _Run(before, scope, run, needs), _Run(after, scope, run, needs)
     has_steps = all(each.steps for each in runs)
     measures: dict[object, list[Estimate | None]] = {
         "median step" if has_steps else "duration": [each.overall(has_steps) for each in runs]
@@ -130,7 +133,7 @@ def diff(before: StoredTrace, after: StoredTrace, scope: Scope, run: Runner) -> 
         for number, pair in enumerate(zip(*networks, strict=True), 1):
             measures[f"median inference of network {number}"] = list(map(_latency, pair))
     with engine.scratch(after.name, _MEMORY_BYTES) as (database, _):
-        for name in _PROFILE:
+        for name in needs:
             for label, each in zip(_RUNS, runs, strict=True):
                 rows = engine.as_stream(each.tables.pop(name))
                 database.from_arrow(rows).create_view(f"{label}_{name}")
@@ -143,11 +146,12 @@ def diff(before: StoredTrace, after: StoredTrace, scope: Scope, run: Runner) -> 
         queries = {
             "overall": _compared("measures", "measure", _OVERALL_ERRORS),
             "names": f"""FROM ({_compared(names, "side, name")})
+                         WHERE change <> 'same' OR NOT {is_brief}
                          ORDER BY change = 'same', lost_ns DESC, side, name""",
             "steps": _compared("step_times", "step"),
-            "step_names": _step_names(),
-            "counts": _counts(),
         }
+        if not is_brief:
+            queries |= {"step_names": _step_names(), "counts": _counts()}
         return {name: database.sql(query).to_arrow_table() for name, query in queries.items()}
 
 
@@ -193,7 +197,8 @@ def _by_step(has_steps: bool) -> str:
     return f"""
         CREATE TABLE by_step AS
         SELECT *, {_for_both("RUN_total / RUN_ranks AS RUN_ns")}
-        FROM (SELECT side, name, step, {_for_both(sums)} FROM times WHERE {has_steps} GROUP BY ALL)
+        FROM (SELECT side, name, step, {_for_both(sums)} FROM name_times
+              WHERE {has_steps} GROUP BY ALL)
         LEFT JOIN (
             SELECT step, {_for_both(flags)}
             FROM (SELECT *, NOT is_warm_up OR bool_and(is_warm_up) OVER (PARTITION BY run)
@@ -223,7 +228,7 @@ def _totals() -> str:
     variance = """greatest(RUN_squares - RUN_ns * RUN_ns / RUN_samples, 0) * RUN_samples
                   / greatest(RUN_samples - 1, 1) AS RUN_variance"""
     return f"""(SELECT *, {_for_both(variance)}
-                FROM (SELECT side, name, {_for_both(sums)} FROM times GROUP BY ALL))"""
+                FROM (SELECT side, name, {_for_both(sums)} FROM name_times GROUP BY ALL))"""
 
 
 def _step_names() -> str:
@@ -244,5 +249,5 @@ def _counts() -> str:
                CASE WHEN before = 0 THEN 'added' WHEN after = 0 THEN 'removed'
                     WHEN after > before THEN 'increased' WHEN after < before THEN 'decreased'
                     ELSE 'unchanged' END AS change, before, after
-        FROM (SELECT side, name, {_for_both(sums)} FROM counts GROUP BY ALL)
+        FROM (SELECT side, name, {_for_both(sums)} FROM name_counts GROUP BY ALL)
         ORDER BY abs(after - before) DESC, side, name"""

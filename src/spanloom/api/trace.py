@@ -151,13 +151,22 @@ class Trace:
         return next(iter(self.analyze([name], steps=steps, step_span=step_span).values()))
 
     def diff(
-        self, after: "Trace", *, steps: str | int | None = None, step_span: str | None = None
+        self,
+        after: "Trace",
+        *,
+        steps: str | int | None = None,
+        step_span: str | None = None,
+        brief: bool = False,
     ) -> dict[str, "pa.Table"]:
-        """The tables that `spanloom diff` prints, from this run to `after`."""
+        """The tables that `spanloom diff` prints, from this run to `after`.
+
+        `brief` keeps to `overall`, `steps` and the `names` that changed, which is quicker.
+        """
         from spanloom.analysis.diff import diff
         from spanloom.analysis.workbook import Scope
 
-        return diff(self._open(), after._open(), Scope.of(steps, step_span), self._runner())
+        scope = Scope.of(steps, step_span)
+        return diff(self._open(), after._open(), scope, self._runner(), is_brief=brief)
 
     def beside(
         self, after: "Trace", *, steps: str | int | None = None, step_span: str | None = None

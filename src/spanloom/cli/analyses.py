@@ -114,8 +114,9 @@ def diff(
     from spanloom.cli.tables import print_diff
     from spanloom.cli.text import tell, tell_notices
 
+    is_brief = style == "table" and not shall_view
     with opened(before, cluster) as first, opened(after, cluster) as second:
-        tables = first.diff(second, steps=steps, step_span=step_span)
+        tables = first.diff(second, steps=steps, step_span=step_span, brief=is_brief)
         for each in (first, second):
             tell_notices(
                 (kind, count, f"{each.name}: {text}") for kind, count, text in each.notices()

@@ -3,7 +3,7 @@
 import shlex
 import shutil
 import textwrap
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -85,18 +85,19 @@ def print_diff(tables: Tables, style: str, top: int) -> None:
         print_data(tables, style)
         return
     titles = listing.DIFF_TITLES
-    names = tables["names"]  # what is the same comes last
-    first_same = bisect_left(names["change"], True, key=lambda each: each.as_py() == "same")
-    changed = {
-        name: [row for row in table.to_pylist() if row["change"] != "same"]
-        for name, table in (("names", names.slice(0, first_same)), ("steps", tables["steps"]))
-    }
-    lost = [row for row in changed["names"] if row["lost_ns"] > 0]
-    gained = [row for row in reversed(changed["names"]) if row["lost_ns"] < 0]
-    steps = sorted(changed["steps"], key=lambda row: -row["lost_ns"])
+    names = tables["names"]  # those that changed, with the most time lost first
+    lost, not_gained = (
+        find(names["lost_ns"], 0, key=lambda each: -each.as_py())
+        for find in (bisect_left, bisect_right)
+    )
+    gained = len(names) - not_gained
+    most_lost = names.slice(0, min(lost, top or lost)).to_pylist()
+    most_gained = names.slice(len(names) - min(gained, top or gained)).to_pylist()[::-1]
+    steps = [row for row in tables["steps"].to_pylist() if row["change"] != "same"]
+    steps.sort(key=lambda row: -row["lost_ns"])
     pieces = [
-        _laid_out("Time lost, by name", lost, top),
-        _laid_out("Time gained, by name", gained, top),
+        _laid_out("Time lost, by name", most_lost, top, lost),
+        _laid_out("Time gained, by name", most_gained, top, gained),
         _laid_out("Steps that changed", steps, top),
         _laid_out(titles["overall"], tables["overall"].to_pylist(), top),
     ]
@@ -124,8 +125,8 @@ def section(
     return "\n" + layout.heading + layout.lines(rows)
 
 
-def _laid_out(title: str, rows: Rows, top: int) -> str:
-    total, rows = len(rows), rows[: top or None]
+def _laid_out(title: str, rows: Rows, top: int, total: int = 0) -> str:
+    total, rows = total or len(rows), rows[: top or None]
     if not rows:
         return ""
     keys = listing.worth_showing(rows)
