@@ -3,10 +3,10 @@
 import cython
 import pyarrow as pa
 from cython.cimports.libc.math import isfinite, isnan
-from cython.cimports.libc.stdint import int64_t, uint8_t, uint16_t, uint64_t
+from cython.cimports.libc.stdint import int64_t, uint8_t, uint16_t
 from cython.cimports.libc.stdio import snprintf
 from cython.cimports.libc.string import memcpy, strlen
-from cython.cimports.spanloom.export._cells import Numbers, Texts, is_plain_id
+from cython.cimports.spanloom.model._cells import Numbers, Texts
 from cython.cimports.spanloom.model._columns import (
     ABSENT,
     Memory,
@@ -16,6 +16,7 @@ from cython.cimports.spanloom.model._columns import (
     hash_of,
     integers,
 )
+from cython.cimports.spanloom.model._printing import put_number, put_thousandths
 
 Out = cython.typedef(cython.pointer[uint8_t])
 SPARE = cython.declare(cython.int, 320)  # for all of an event but its texts
@@ -61,25 +62,13 @@ def put_escaped(out: Out, text: Slice) -> Out:
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def put_number(out: Out, value: int64_t, decimals: cython.int) -> Out:
-    digits = cython.declare(uint8_t[24])
-    rest: uint64_t = -cython.cast(uint64_t, value) if value < 0 else value
-    count: cython.int = 0
-    if value < 0:
-        out = put(out, "-")
-    if decimals and not rest % 1000:
-        rest, decimals = rest // 1000, 0
-    while rest or count <= decimals:
-        digits[count] = 48 + rest % 10
-        rest //= 10
-        count += 1
-    while count:
-        if count == decimals:
-            out = put(out, ".")
-        count -= 1
-        out[0] = digits[count]
-        out += 1
-    return out
+def is_plain_id(text: Slice) -> cython.bint:
+    """A number that a double holds, and that reads back as the same text."""
+    at: cython.Py_ssize_t
+    for at in range(text.size):
+        if not 48 <= text.start[at] <= 57:
+            return False
+    return 0 < text.size <= 15 and (text.size == 1 or text.start[0] != 48)
 
 
 @cython.cfunc
@@ -91,7 +80,7 @@ def put_real(out: Out, value: cython.double) -> Out:
             cython.longlong, value * 1000 + (0.5 if value > 0 else -0.5)
         )
         if thousandths / 1000.0 == value:
-            return put_number(out, thousandths, 3)
+            return put_thousandths(out, thousandths)
     text = cython.cast(cython.p_char, out)
     size: cython.int = 1 if value == 0 else snprintf(text, 32, "%.17g", value)
     at: cython.int
@@ -174,9 +163,9 @@ def encode(
             if not is_sample:
                 out = put_slice(put(out, '","cat":"'), category)
             place: uint16_t = sibling[row] if sibling else 0
-            out = put_number(put(out, '","pid":'), ids[2 * track], 0)
-            out = put_number(put(out, ',"tid":'), ids[2 * track + 1] + (place & 0x7FFF), 0)
-            out = put_number(put(out, ',"ts":'), max(times.at(row) + time_shift, 0), 3)
+            out = put_number(put(out, '","pid":'), ids[2 * track])
+            out = put_number(put(out, ',"tid":'), ids[2 * track + 1] + (place & 0x7FFF))
+            out = put_thousandths(put(out, ',"ts":'), max(times.at(row) + time_shift, 0))
             if is_sample:
                 memcpy(cython.address(value), cython.address(number), 8)
                 out = put(out, ',"args":{"')
@@ -196,7 +185,7 @@ def encode(
                     out = put(out, ',"bp":"e"')
             else:
                 if is_span and number != ABSENT:
-                    out = put_number(put(out, ',"dur":'), number, 3)
+                    out = put_thousandths(put(out, ',"dur":'), number)
                 out = put(out, ',"s":"t","args":') if is_mark else put(out, ',"args":')
                 if (
                     has_correlations
@@ -205,7 +194,7 @@ def encode(
                     and tail.start[0] == 123
                 ):
                     out = put_number(
-                        put(out, '{"spanloom.correlation":'), correlations.at(row) + apart, 0
+                        put(out, '{"spanloom.correlation":'), correlations.at(row) + apart
                     )
                     out = put(out, ",") if tail.size > 2 else out
                     tail = Slice(tail.start + 1, tail.size - 1)

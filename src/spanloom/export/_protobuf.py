@@ -4,7 +4,7 @@ import cython
 import pyarrow as pa
 from cython.cimports.libc.stdint import int64_t, uint8_t, uint64_t
 from cython.cimports.libc.string import memcpy
-from cython.cimports.spanloom.export._cells import Numbers, Texts
+from cython.cimports.spanloom.model._cells import Numbers, Texts
 from cython.cimports.spanloom.model._columns import (
     ABSENT,
     Labels,
@@ -154,7 +154,7 @@ class Encoder:
             )
             self.send(11, times.at(row))
 
-    def add_samples(self, columns: list[pa.Array]) -> None:
+    def add_samples(self, columns: list[pa.Array], category: bytes = b"") -> None:
         tracks, names, units = Numbers(columns[0]), Texts(columns[1]), Texts(columns[2])
         times, values, key = Numbers(columns[3]), Numbers(columns[4]), Memory()
         row: cython.Py_ssize_t
@@ -172,6 +172,8 @@ class Encoder:
                 self.send(60, ABSENT)
             number(self.event, 9, 4)
             number(self.event, 11, uuid)
+            if category:
+                words(self.event, 22, category)
             varint(self.event, 44 << 3 | 1)
             bits: int64_t = values.at(row)
             memcpy(self.event.extend(8), cython.address(bits), 8)

@@ -8,6 +8,7 @@ import pyarrow as pa
 from cython.cimports.libc.stdint import int32_t, int64_t, uint8_t
 from cython.cimports.libc.string import memcpy
 from cython.cimports.spanloom.formats._matching import BATCH_SHIFT, Pair
+from cython.cimports.spanloom.model._cells import Texts, narrow
 from cython.cimports.spanloom.model._columns import (
     ABSENT,
     FIRST,
@@ -18,12 +19,10 @@ from cython.cimports.spanloom.model._columns import (
     Memory,
     Rows,
     Slice,
-    address_of,
     integers,
 )
 
 Latest = cython.struct(time=int64_t, turn=int64_t)
-Texts = cython.struct(indices=cython.pointer[int32_t], ends=cython.pointer[int32_t], letters=Bytes)
 BATCH_BYTES = cython.declare(cython.Py_ssize_t, 8 << 20)
 WINDOW_BYTES = cython.declare(cython.Py_ssize_t, 8 << 10)
 
@@ -47,29 +46,7 @@ class Edges:
         self.count, self.track = len(batch), narrow(tracks)
         self.time, self.kind = integers(times), integers(kinds)
         self.correlation = integers(correlations)
-        self.name, self.category, self.args = texts_of(names), texts_of(categories), texts_of(args)
-
-
-@cython.cfunc
-def narrow(column: pa.Array) -> cython.pointer[int32_t]:
-    offset: cython.Py_ssize_t = column.offset
-    return cython.cast(cython.pointer[int32_t], address_of(column.buffers()[1])) + offset
-
-
-@cython.cfunc
-def texts_of(column: pa.Array) -> Texts:
-    indices: cython.pointer[int32_t] = cython.NULL
-    if isinstance(column, pa.DictionaryArray):
-        indices, column = narrow(column), column.dictionary
-    return Texts(indices, narrow(column), cython.cast(Bytes, address_of(column.buffers()[2])))
-
-
-@cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
-def text_at(texts: Texts, row: cython.Py_ssize_t) -> Slice:
-    at: cython.Py_ssize_t = texts.indices[row] if texts.indices else row
-    return Slice(texts.letters + texts.ends[at], texts.ends[at + 1] - texts.ends[at])
+        self.name, self.category, self.args = Texts(names), Texts(categories), Texts(args)
 
 
 @cython.cfunc
@@ -127,10 +104,10 @@ class Numbering:
             added = self.rows.add()
             added[0], added[1], added[2], added[3] = time, number << BATCH_SHIFT | row, kind, track
             added[4] = -1 if edges.correlation[row] == ABSENT else edges.correlation[row]
-            added[5] = self.keep(text_at(edges.args, row)) if kind & 1 else -1
+            added[5] = self.keep(edges.args.at(row)) if kind & 1 else -1
             added[6] = added[7] = 0
             if kind > 1:
-                added[6] = self.categories.index(text_at(edges.category, row))
+                added[6] = self.categories.index(edges.category.at(row))
                 continue
             latest = latest_of(self.latest, track)
             if latest.time != time:
@@ -189,12 +166,12 @@ class Joiner:
 
     @cython.cfunc
     def add(self, edges: Edges, row: cython.Py_ssize_t, pair: Pair) -> cython.void:
-        name, category = text_at(edges.name, row), text_at(edges.category, row)
+        name, category = edges.name.at(row), edges.category.at(row)
         span = self.spans.add(pair.track_id, name, category, edges.time[row])
         span[FIRST], span[SECOND] = pair.duration, edges.correlation[row]
         if span[SECOND] == ABSENT and pair.correlation != -1:
             span[SECOND] = pair.correlation
-        args: Slice = text_at(edges.args, row)
+        args: Slice = edges.args.at(row)
         if pair.args_at >= 0:
             size: int32_t = 0
             memcpy(cython.address(size), self.read(pair.args_at, 4), 4)

@@ -4,13 +4,15 @@ A unit is one module of one tile. Its lanes are its eight slots, and then what f
 the time traced, the functions, and the stretches between two kinds of pulse.
 """
 
+from functools import partial
+
 import cython
 from cython.cimports.libc.stdint import int64_t, uint8_t, uint32_t
-from cython.cimports.libc.string import memcpy, memmove
+from cython.cimports.libc.string import memcpy
+from cython.cimports.spanloom.formats.aie._calls import Call, Calls
 from cython.cimports.spanloom.formats.aie._packets import Packets
 from cython.cimports.spanloom.formats.aie.lanes import (
     CALL_LANE,
-    DEEPEST_CALL,
     EVENT_PC,
     EVENT_TIME,
     FIRST_PAIR_LANE,
@@ -36,12 +38,11 @@ from cython.cimports.spanloom.model._columns import (
     Memory,
     Slice,
 )
+from cython.cimports.spanloom.model._printing import put_number
 
 WINDOW, FUNCTIONS, PAIRS = WINDOW_LANE, CALL_LANE, FIRST_PAIR_LANE
 
 Lane = cython.struct(track=int64_t, name=int64_t, category=int64_t, since=int64_t)
-# `entered` and `left` count the unit's calls and returns, and are -1 once that count is in doubt.
-Call = cython.struct(start=int64_t, end=int64_t, entered=int64_t, left=int64_t)
 
 # By a frame's first byte, in fours. Those that cannot be within a word are too long for one.
 SIZES = cython.declare(
@@ -78,19 +79,13 @@ class Unit:
     return_mask: cython.int
     beginners: cython.int[MOST_PAIRS]
     enders: cython.int[MOST_PAIRS]
-    entered: int64_t
-    left: int64_t
     is_in_doubt: cython.bint
-    stack: Memory
-    unnamed: Memory
-    call_addresses: Memory
-    return_addresses: Memory
+    calls: Calls
     before_start: Memory
 
     def __init__(self, key: int) -> None:
         self.key, self.mode, self.gap, self.counts = key, NOT_STARTED, -1, {}
-        self.stack, self.unnamed, self.before_start = Memory(), Memory(), Memory()
-        self.call_addresses, self.return_addresses = Memory(), Memory()
+        self.calls, self.before_start = Calls(), Memory()
         lane: cython.int
         for lane in range(LANES):
             self.lanes[lane] = Lane(-1, 0, 0, -1)
@@ -117,26 +112,6 @@ class Unit:
             return self.origin_ns + cycle - self.origin_cycle
         exact: cython.double = max(-4e18, min((cycle - self.origin_cycle) * self.cycle_ns, 4e18))
         return self.origin_ns + cython.cast(int64_t, exact + (0.5 if exact > 0 else -0.5))
-
-
-@cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
-def put_before(end: cython.pointer[uint8_t], number: cython.ulonglong) -> cython.pointer[uint8_t]:
-    while True:
-        end -= 1
-        end[0] = 48 + number % 10
-        number //= 10
-        if not number:
-            return end
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def address_at(addresses: Memory, number: int64_t) -> int64_t:
-    if 0 <= number < addresses.size // 4:
-        return cython.cast(cython.pointer[uint32_t], addresses.data)[number]
-    return -1
 
 
 @cython.final
@@ -204,27 +179,18 @@ class Decoder:
         return False
 
     def name_functions(self, has_ended: cython.bint) -> None:
-        """The k-th call whose address a tile's core traced is the k-th that was timed."""
+        """Add the spans of the calls whose names are known by now."""
         is_forced: cython.bint = has_ended or self.unnamed_calls > MOST_UNNAMED_CALLS
         unit: Unit
         for unit in self.units.values() if self.unnamed_calls else ():
             core: Unit = self.units.get(unit.key & ~0x7000, unit)
-            calls = cython.cast(cython.pointer[Call], unit.unnamed.data)
-            count: cython.Py_ssize_t = unit.unnamed.size // cython.sizeof(Call)
-            at: cython.Py_ssize_t = 0
-            names: dict = {}
-            while at < count and (is_forced or calls[at].left < core.return_addresses.size // 4):
-                called: int64_t = address_at(core.call_addresses, calls[at].entered)
-                returned: int64_t = address_at(core.return_addresses, calls[at].left)
-                both: int64_t = (called + 1) << 32 | returned + 1
-                if both not in names:
-                    names[both] = self.reader.function(unit, called, returned)
-                self.add(unit, CALL_LANE, calls[at].start, calls[at].end)[NAME] = names[both]
-                at += 1
-            if at:
-                unit.unnamed.size = (count - at) * cython.sizeof(Call)
-                memmove(calls, calls + at, unit.unnamed.size)
-                self.unnamed_calls -= at
+            count = unit.calls.name(core.calls, is_forced, partial(self.reader.function, unit))
+            calls = cython.cast(cython.pointer[Call], unit.calls.ended.data)
+            at: cython.Py_ssize_t
+            for at in range(count):
+                self.add(unit, CALL_LANE, calls[at].start, calls[at].end)[NAME] = calls[at].name
+            unit.calls.forget(count)
+            self.unnamed_calls -= count
 
     @cython.cfunc
     def do_without_start(self, unit: Unit) -> cython.int:
@@ -247,7 +213,9 @@ class Decoder:
         while self.replayed < unit.before_start.size // 4:
             if self.count >= most_spans:
                 return False
-            self.take(unit, address_at(unit.before_start, self.replayed))
+            self.take(
+                unit, cython.cast(cython.pointer[uint32_t], unit.before_start.data)[self.replayed]
+            )
             self.replayed += 1
         unit.before_start, self.replaying = Memory(), None
         return True
@@ -354,9 +322,7 @@ class Decoder:
                 end: int64_t = unit.cursor if lane == WINDOW_LANE else -1
                 self.add(unit, lane, unit.lanes[lane].since, end)
                 unit.lanes[lane].since = -1
-        while unit.stack.size:
-            self.leave(unit, -1, -1)
-        return 0
+        return self.count_calls(unit.calls.abandon())
 
     @cython.cfunc
     @cython.inline
@@ -411,26 +377,15 @@ class Decoder:
             if opened & unit.beginners[pair] and lane.since < 0:
                 lane.since = unit.cursor
         if opened & unit.return_mask:
-            if unit.stack.size:
-                self.leave(unit, unit.cursor, -1 if unit.is_in_doubt else unit.left)
-            unit.left += 1
+            self.count_calls(unit.calls.leave(unit.cursor, unit.is_in_doubt))
         if opened & unit.call_mask:
-            if unit.stack.size == DEEPEST_CALL * cython.sizeof(Call):  # returns are being missed
-                while unit.stack.size:
-                    self.leave(unit, -1, -1)
-            call = cython.cast(cython.pointer[Call], unit.stack.extend(cython.sizeof(Call)))
-            call[0] = Call(unit.cursor, -1, -1 if unit.is_in_doubt else unit.entered, -1)
-            unit.entered += 1
+            self.count_calls(unit.calls.enter(unit.cursor, unit.is_in_doubt))
         return 0
 
     @cython.cfunc
-    def leave(self, unit: Unit, end: int64_t, number: int64_t) -> cython.int:
-        unit.stack.size -= cython.sizeof(Call)
-        call = cython.cast(cython.pointer[Call], unit.unnamed.extend(cython.sizeof(Call)))
-        call[0] = cython.cast(cython.pointer[Call], unit.stack.data + unit.stack.size)[0]
-        call.end, call.left = end, number
-        self.unnamed_calls += 1
-        self.count += 1
+    def count_calls(self, ended: cython.int) -> cython.int:
+        self.unnamed_calls += ended
+        self.count += ended
         return 0
 
     @cython.cfunc
@@ -440,18 +395,10 @@ class Decoder:
             unit.counts[frame] = unit.counts.get(frame, 0) + times
         else:
             self.damaged += 1
-        unit.is_in_doubt |= (
-            unit.call_addresses.size + unit.return_addresses.size > MOST_ADDRESSES * 4
-        )
+        unit.is_in_doubt |= not unit.calls.has_room()
         if unit.is_in_doubt or not unit.frame >> 18 & (unit.call_mask | unit.return_mask):
             return 0
-        is_call: cython.bint = unit.frame >> 18 & unit.call_mask
-        addresses: Memory = unit.call_addresses if is_call else unit.return_addresses
-        added = cython.cast(cython.pointer[uint32_t], addresses.extend(4 * times))
-        at: cython.int
-        for at in range(times):
-            added[at] = unit.frame & 0x3FFFF
-        return 0
+        return unit.calls.note(unit.frame & 0x3FFFF, unit.frame >> 18 & unit.call_mask != 0, times)
 
     @cython.cfunc
     def add(
@@ -466,13 +413,12 @@ class Decoder:
         row[TIME], row[SECOND] = unit.time_of(start), ABSENT
         row[FIRST] = unit.time_of(end) - row[TIME] if end >= 0 else ABSENT
         args = cython.declare(uint8_t[64])
-        at: cython.pointer[uint8_t] = cython.address(args[63])
-        at[0] = 125
+        memcpy(args, b'{"cycle":', 9)
+        at: cython.pointer[uint8_t] = put_number(cython.address(args[9]), start)
         if end >= 0:
-            at = put_before(at, end - start) - 10
             memcpy(at, b',"cycles":', 10)
-        at = put_before(at, start) - 9
-        memcpy(at, b'{"cycle":', 9)
-        self.spans.text.add(Slice(at, cython.address(args[63]) + 1 - at))
+            at = put_number(at + 10, end - start)
+        at[0] = 125
+        self.spans.text.add(Slice(cython.address(args[0]), at + 1 - cython.address(args[0])))
         self.count += 1
         return row

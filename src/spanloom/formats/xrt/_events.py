@@ -10,6 +10,7 @@ import cython
 from cython.cimports.libc.stdint import int64_t
 from cython.cimports.libc.string import memchr, memcpy
 from cython.cimports.spanloom.formats.chrome._numbers import nanoseconds
+from cython.cimports.spanloom.model._cells import bytes_of
 from cython.cimports.spanloom.model._columns import (
     ABSENT,
     FIRST,
@@ -84,11 +85,6 @@ def number_at(cursor: cython.pointer[Bytes], end: Bytes) -> int64_t:
 @cython.inline
 def slice_of(text: bytes) -> Slice:
     return Slice(text, len(text))
-
-
-@cython.cfunc
-def bytes_of(text: Slice) -> bytes:
-    return cython.cast(cython.p_char, text.start)[: text.size]
 
 
 @cython.final

@@ -1,4 +1,4 @@
-"""Arrow columns as the encoders read them, without the GIL."""
+"""Arrow columns as compiled loops read them, without the GIL."""
 
 import cython
 import pyarrow as pa
@@ -11,18 +11,12 @@ class Texts:
 
     def __init__(self, column: pa.Array) -> None:
         self.held = texts = column
-        offset: cython.Py_ssize_t = column.offset
         if pa.types.is_dictionary(column.type):
-            texts = column.dictionary
-            self.indices = (
-                cython.cast(cython.pointer[int32_t], address_of(column.buffers()[1])) + offset
-            )
-            offset = texts.offset
+            texts, self.indices = column.dictionary, narrow(column)
         if column.null_count or texts.type != pa.string():
             raise ValueError("a text is missing")
-        _, ends, letters = texts.buffers()
-        self.ends = cython.cast(cython.pointer[int32_t], address_of(ends)) + offset
-        self.letters = cython.cast(cython.pointer[uint8_t], address_of(letters))
+        self.ends = narrow(texts)
+        self.letters = cython.cast(cython.pointer[uint8_t], address_of(texts.buffers()[2]))
 
     def at(self, row: cython.Py_ssize_t) -> Slice:
         if self.indices:
@@ -47,14 +41,19 @@ class Numbers:
         )
 
 
+def narrow(column: pa.Array) -> cython.pointer[int32_t]:
+    """A column's 32-bit values, indices or offsets, for as long as it lives."""
+    offset: cython.Py_ssize_t = column.offset
+    return cython.cast(cython.pointer[int32_t], address_of(column.buffers()[1])) + offset
+
+
 @cython.cfunc
 def widened(column: pa.Array) -> pa.Array:
     if column.type != pa.int32():
         raise TypeError(f"expected integers, not {column.type}")
     count: cython.Py_ssize_t = len(column)
-    offset: cython.Py_ssize_t = column.offset
     wide = pa.allocate_buffer(8 * count)
-    source = cython.cast(cython.pointer[int32_t], address_of(column.buffers()[1])) + offset
+    source = narrow(column)
     target = cython.cast(cython.pointer[int64_t], address_of(wide))
     row: cython.Py_ssize_t
     for row in range(count):
@@ -62,10 +61,5 @@ def widened(column: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(pa.int64(), count, [None, wide], 0)
 
 
-def is_plain_id(text: Slice) -> cython.bint:
-    """A number that a double holds, and that reads back as the same text."""
-    at: cython.Py_ssize_t
-    for at in range(text.size):
-        if not 48 <= text.start[at] <= 57:
-            return False
-    return 0 < text.size <= 15 and (text.size == 1 or text.start[0] != 48)
+def bytes_of(text: Slice) -> bytes:
+    return cython.cast(cython.p_char, text.start)[: text.size]

@@ -21,4 +21,5 @@ cdef class Numbers:
     cdef Py_ssize_t offset
     cdef int64_t at(self, Py_ssize_t row) noexcept nogil
 
-cdef bint is_plain_id(Slice text) noexcept nogil
+cdef int32_t* narrow(object column) except? NULL
+cdef bytes bytes_of(Slice text)
