@@ -101,6 +101,7 @@ def fuzz_packets(source, seed):
     from spanloom.formats.perfetto._packets import Decoder
 
     class Reader:
+        header = None
         describe = note_header = staticmethod(len)
         unpack = staticmethod(lambda packed, is_zstd: packed)
         track_of = staticmethod(lambda uuid, sequence: 0)
@@ -149,6 +150,9 @@ def fuzz_export(seed):
             for path in ("slices", "t.pftrace"):
                 with spanloom.open(folder / path) as again:
                     assert tables(again) == tables(trace)
+            with trace.select(2) as part:  # carries counters over
+                part.save(folder / "part.json")
+                part.save(folder / "part.pftrace")
         return (folder / "t.pftrace").read_bytes()
 
 

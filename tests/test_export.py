@@ -137,3 +137,71 @@ def test_large_arguments_reach_protobuf_past_the_sort(load, tmp_path, monkeypatc
     with spanloom.open(tmp_path / "out.pftrace") as again:
         assert rows(again, query) == rows(trace, query)
         assert [row[2] for row in rows(again, query)] == sizes
+
+
+def counted(load):
+    """The stretch from 100 µs has one sample, and starts with `heap` at 2 and `odd` at 9."""
+    samples = [("heap", 1, 1), ("heap", 50, 2), ("odd", 60, 9), ("heap", 150, 3), ("late", 900, 4)]
+    events = [event("C", name, 1000 + ts, args={"KB": value}) for name, ts, value in samples]
+    return load([span("first", 1000, 1), span("work", 1120, 50), *events])
+
+
+def counters_in(path):
+    """The category, name, time in µs from the start of `counted`, and value of each."""
+    document = json.loads(Path(path).read_text(), parse_constant=pytest.fail)
+    zero_us = 1000 - document["baseTimeNanoseconds"] // 1000
+    return [
+        (each.get("cat"), each["name"], each["ts"] - zero_us, each["args"]["KB"])
+        for each in document["traceEvents"]
+        if each["ph"] == "C"
+    ]
+
+
+@pytest.mark.parametrize("ending", [".loom", *ENDINGS])
+def test_a_stretch_carries_counters_over_and_gains_no_sample(load, ending):
+    counted(load).select(100_000, 200_000).save(f"part{ending}")
+    again = spanloom.open(f"part{ending}")
+    assert rows(again, "SELECT name, time_ns, value FROM samples") == [("heap", 1_150_000, 3)]
+    assert not again.notices()
+    again.save("again.json")
+    carried = [("carried over", "heap", 100, 2), ("carried over", "odd", 100, 9)]
+    assert counters_in("again.json") == [*carried, (None, "heap", 150, 3)]
+    (only,) = again.slice("cut")["slices"]
+    assert counters_in(f"cut/{only['file']}") == counters_in("again.json")
+    assert tables(spanloom.open("cut")) == tables(again)
+    again.select(40_000).save("later.json")
+    later = [("carried over", "heap", 160, 3), ("carried over", "odd", 160, 9)]
+    assert counters_in("later.json") == later
+
+
+def test_filters_apply_to_what_is_carried_over(load):
+    counted(load).select(100_000, names=["odd", "work"]).save("part.json")
+    assert counters_in("part.json") == [("carried over", "odd", 100, 9)]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_random_stretch_reads_back_and_slices_the_same(tmp_path, seed):
+    trace = random_trace(random.Random(seed), tmp_path / "t.loom")
+    part = trace.select(trace.summary()["overview"]["duration_ns"][0].as_py() // 4)
+    part.slice("cut", max_mb=0.08)
+    part.save("part.pftrace")
+    assert tables(spanloom.open("cut")) == tables(spanloom.open("part.pftrace")) == tables(part)
+
+
+@pytest.mark.parametrize("held", [7, [[0, "a", "", 2**70, "1"]], [[9, "a", "", 1, "1"]], [["x"]]])
+def test_another_tool_s_metadata_is_not_taken_for_carried_values(load, held):
+    load({"carried_over": held, "traceEvents": [span("a", 1, 1)]}).save("out.json")
+    assert counters_in("out.json") == []
+
+
+@needs(find_spec("viztracer") and shutil.which("node"), "pip install viztracer; install Node")
+@pytest.mark.parametrize("ending", [".json", ".pftrace"])
+def test_perfetto_plots_a_carried_value_on_its_counter_s_track(load, ending):
+    sys.path.append(str(Path(__file__).parent.parent / "benchmarks"))
+    from trace_processor import TraceProcessor
+
+    counted(load).select(100_000, 200_000, names="heap").save(path := Path(f"out{ending}"))
+    with TraceProcessor() as processor, path.open("rb") as file:
+        processor.load(file)
+        found = processor.query("SELECT track_id, cast(value AS INT) AS v FROM counter ORDER BY ts")
+    assert [value for _, value in found] == [2, 3] and found[0][0] == found[1][0]

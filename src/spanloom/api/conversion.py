@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from spanloom.formats import READERS_VERSION
+from spanloom.api import discovery
+from spanloom.export import origins
+from spanloom.formats import READERS_VERSION, detection
 from spanloom.model import engine, progress
 from spanloom.model.errors import LimitError, TraceError, naming
 from spanloom.store import cache, folders, manifest
@@ -55,7 +57,7 @@ def _entry(file: io.FileIO, name: str, version: tuple[int, ...]) -> cache.Entry:
     return cache.Entry(key_of(name, version), fill)
 
 
-def stamp_of(version: tuple[int, ...] | None) -> list[int] | None:
+def _stamp_of(version: tuple[int, ...] | None) -> list[int] | None:
     """What a copy or a move of a file keeps of its version."""
     return [version[2], version[1]] if version else None
 
@@ -69,14 +71,17 @@ def version_of(name: str) -> tuple[int, ...] | None:
         return _settled_version(file)
 
 
-def exported_from(path: Path) -> list[str]:
-    """If we wrote the file, the identities of what it holds."""
-    from spanloom.formats.reading import header_of
-    from spanloom.formats.stream import open_quietly
-
+def survey(path: Path, members: Sequence[Path]) -> tuple[object, list[str], bool]:
+    """For a file and those that it stands for: a version, the origins, and whether we wrote it."""
     with _open(str(path)) as file:
-        header = header_of(open_quietly(file, str(path))) or {}
-    return list(map(str, found)) if isinstance(found := header.get("of"), list) else []
+        own = _settled(_version(file))
+        kind, header = detection.look_at(file, str(path))
+    others = discovery.companions_of(path, kind)
+    version = _joint(own, others), [(each.name, _version_at(each)) for each in members]
+    if exported := origins.of_export(header, len(members) or None):
+        return version, exported, True
+    listed = others if kind == detection.Kind.XRT_RUN_SUMMARY else members
+    return version, origins.of_files([path, *listed]), False
 
 
 def _temporary(file: io.FileIO, name: str) -> cache.Entry:
@@ -100,12 +105,15 @@ def _version_from(status: os.stat_result) -> tuple[int, ...] | None:
 
 
 def _settled_version(file: io.FileIO) -> tuple[int, ...] | None:
-    """A file that is read along with others has a digest of their versions after its own."""
-    from spanloom.formats.companions import companions_of
-
     if isinstance(file.name, int) or (version := _settled(_version(file))) is None:
         return None
-    if not (others := companions_of(Path(os.fsdecode(file.name)))):
+    path = Path(os.fsdecode(file.name))
+    return _joint(version, discovery.companions_of(path, detection.kind_at(path)))
+
+
+def _joint(version: tuple[int, ...] | None, others: Sequence[Path]) -> tuple[int, ...] | None:
+    """A file that is read along with others has a digest of their versions after its own."""
+    if not version or not others:
         return version
     versions = [(os.path.realpath(path), _version_at(path)) for path in others]
     return *version, int.from_bytes(hashlib.blake2b(ascii(versions).encode()).digest()[:16])
@@ -165,8 +173,9 @@ def _convert(
                     yield open_unpacked(later, str(path), notices, advance)
 
         reading = Reading(streams(), name, notices, scratch)
+        count = None if more is None else 1 + len(more)
         try:
-            for batch in reading.batches(None if more is None else 1 + len(more)):
+            for batch in reading.batches(count):
                 writer.add(batch)
         except LimitError as error:
             raise TraceError(f"{name}: {error}") from error
@@ -177,4 +186,9 @@ def _convert(
         shutil.rmtree(scratch)
         writer.add(notices.batch())
         base_name = os.path.basename(name)
-        writer.finish(base_name, reading.format, reading.metadata, stamp_of(version), reading.job)
+        writer.finish(base_name, reading.format, reading.metadata, _stamp_of(version), reading.job)
+    if reading.header:
+        origins.note(folder, origins.of_export(reading.header, count))
+    elif more is not None or reading.run:
+        listed = reading.run.paths() if reading.run else more or ()
+        origins.note(folder, origins.of_files([Path(os.fsdecode(file.name)), *listed]))

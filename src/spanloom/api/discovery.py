@@ -1,11 +1,16 @@
-"""Which files of a folder are its traces, and whose rank each is."""
+"""Which files of a folder are its traces, which are read together, and whose rank each is."""
 
+import io
 import json
 import os
 import re
 from contextlib import suppress
 from pathlib import Path
 
+from spanloom.export import origins
+from spanloom.formats.aie import detect as aie
+from spanloom.formats.detection import Kind, kind_at, look_at
+from spanloom.formats.xrt import runs
 from spanloom.model import limits
 from spanloom.model.errors import TraceError
 from spanloom.model.labels import stem_of
@@ -39,12 +44,14 @@ def _is_capture(path: Path) -> bool:
     """Arm NN's and the AI Engines' have endings that much else has."""
     if path.suffix.lower() not in (".bin", ".txt") or path.name.startswith("."):
         return False
-    from spanloom.formats.aie.detect import is_words
-    from spanloom.formats.armnn.conversation import byte_order
+    return kind_at(path) in (Kind.ARMNN_CAPTURE, Kind.AIE_WORDS)
 
-    with suppress(OSError), path.open("rb") as file:
-        head = file.read(4096)
-        return bool(byte_order(head)) or is_words(head)
+
+def _is_filtered(path: Path) -> bool:
+    """Such an export cannot stand for another file, whatever their names."""
+    with suppress(OSError, TraceError), io.FileIO(path) as file:
+        header = look_at(file, path.name)[1] or {}
+        return any(map(origins.is_part, origins.listed_in(header)))
     return False
 
 
@@ -71,8 +78,18 @@ def _worth_opening(folder: Path, entries: list[Path]) -> list[Path]:
     files = _each_set_once(files)
     if any(each.name.endswith(".trace.json.gz") for each in files):  # JAX's second copy
         files = [each for each in files if each.name != "perfetto_trace.json.gz"]
-    unpacked = {_PACKED.sub("", each.name): each for each in reversed(files)}
-    return [*unpacked.values(), *folders]
+    return [*_each_packing_once(files), *folders]
+
+
+def _each_packing_once(files: list[Path]) -> list[Path]:
+    first: dict[str, Path] = {}
+    return [
+        each
+        for each in files
+        if (twin := first.setdefault(_PACKED.sub("", each.name), each)) == each
+        or _is_filtered(twin)
+        or _is_filtered(each)
+    ]
 
 
 def _age(path: Path) -> int:
@@ -88,19 +105,26 @@ def _each_set_once(files: list[Path]) -> list[Path]:
         stem = stem_of(each.name)
         if _SLICE.fullmatch(each.name) or (stem.endswith("_slices") and stem[:-7] in sets):
             continue
-        if stem not in sets or _age(each) > _age(sets[stem]):
+        if stem not in sets or _is_filtered(each) or _is_filtered(sets[stem]):
             kept.append(each)
-            sets.pop(stem, None)
+        elif _age(each) > _age(sets[stem]):
+            kept.append(each)
+            del sets[stem]
     return [*kept, *sets.values()]
 
 
 def set_with(path: Path) -> list[Path]:
     """The files that it stands for, if it is a slice or heads an XRT run that has no summary."""
-    from spanloom.formats.xrt import runs
-
     if run := runs.headed_by(path):
         return [path, *(each for each in run.paths() if each != path and each.is_file())]
     return _slices_with(path)
+
+
+def companions_of(path: Path, kind: Kind) -> list[Path]:
+    """The other files that its reader opens. Some may be missing."""
+    if kind == Kind.XRT_RUN_SUMMARY:
+        return runs.summarised_by(path).paths()
+    return aie.companions(path) if kind == Kind.AIE_WORDS else []
 
 
 def _slices_with(path: Path) -> list[Path]:
@@ -115,8 +139,6 @@ def _slices_with(path: Path) -> list[Path]:
 
 def candidates(root: Path) -> list[Path]:
     """Files and `.loom` folders, in the order of their names; and folders that cannot be listed."""
-    from spanloom.formats.xrt import runs
-
     found, waiting, seen, count = [], [root], {root.resolve()}, 0
     while waiting:
         folder, taken = waiting.pop(), []

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from spanloom.api import conversion, discovery
 from spanloom.api.opening import Opened, open_any
+from spanloom.export import origins
 from spanloom.formats import READERS_VERSION
 from spanloom.model import limits
 from spanloom.model.errors import NotATraceError, TraceError, naming
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from spanloom.model.notices import Notices
     from spanloom.store.merging import Merger
 
-_VERSION = 1
+_VERSION = 2
 _LATEST_BASE_NS = 1 << 62
 _AT_ONCE = 64  # each holds its cache entry open
 
@@ -30,7 +31,7 @@ class _Found(NamedTuple):
     path: Path
     rank: int | None
     version: object  # None for a recording that is not whole
-    runs: frozenset[object]  # what it holds, in a form that its copies and conversions share
+    origins: frozenset[str]
     fault: str = ""
     is_export: bool = False
 
@@ -58,36 +59,38 @@ def _look_at(path: Path, shared: Path) -> _Found:
     try:
         with naming(path):
             if not path.is_dir():
-                version = conversion.version_of(str(path))
-                members = [
-                    (each.name, conversion.version_of(str(each)))
-                    for each in discovery.set_with(path)
-                ]
-                exported = conversion.exported_from(path)
-                runs = exported or [manifest.file_identity(path.name, conversion.stamp_of(version))]
+                version, own, is_export = conversion.survey(path, discovery.set_with(path))
                 rank = discovery.rank_of(path, shared)
-                return _Found(
-                    path, rank, (version, members), frozenset(runs), is_export=bool(exported)
-                )
+                return _Found(path, rank, version, frozenset(own), is_export=is_export)
             os.listdir(path)
             held = manifest.read(path)
     except TraceError as error:
         return _Found(path, None, str(error), frozenset(), str(error))
     written = None if "recording" in held else held["id"]
     return _Found(
-        path, discovery.rank_of(path, shared), written, frozenset(manifest.identities(held))
+        path, discovery.rank_of(path, shared), written, frozenset(origins.of_stored(held))
     )
 
 
 def _each_once(found: list[_Found]) -> list[_Found]:
-    """Less what a `.loom` holds already, and exports of the rest. The fullest is kept."""
-    held, seen, repeats = set[object](), set[object](), set[Path]()
-    for each in sorted(found, key=lambda e: (e.is_export, not e.path.is_dir(), -len(e.runs))):
-        if each.runs and each.runs <= (seen if each.is_export else held):
+    """Less what the others hold: exports go first, then files that a `.loom` holds, then those.
+
+    One file never stands for another, though their names, sizes and dates are the same.
+    """
+    held = Counter(origin for each in found for origin in each.origins)
+    ours = {each.path for each in found if each.is_export or each.path.is_dir()}
+    copied = Counter(origin for each in found if each.path in ours for origin in each.origins)
+    repeats, last_first = set[Path](), found[::-1]  # of equals, the first stays
+    for each in sorted(last_first, key=lambda e: (not e.is_export, e.path in ours, len(e.origins))):
+        is_ours = each.path in ours
+        others, own = (held, each.origins) if is_ours else (copied, frozenset[str]())
+        if each.origins and all(
+            any(others[whole] > (whole in own) for whole in origins.wholes_of(origin))
+            for origin in each.origins
+        ):
             repeats.add(each.path)
-        elif each.path.is_dir():
-            held |= each.runs
-        seen |= each.runs
+            held.subtract(each.origins)
+            copied.subtract(own)
     return [each for each in found if each.path not in repeats]
 
 
@@ -112,6 +115,7 @@ def _try_opening(found: _Found) -> Opened | str:
 def _merge(
     root: Path, name: str, found: list[_Found], cluster: "Cluster | None", target: Path
 ) -> None:
+    from spanloom.api.dating import bring_together
     from spanloom.model.notices import Notices
     from spanloom.model.parallel import in_parallel
     from spanloom.store.merging import Member, Merger
@@ -145,9 +149,11 @@ def _merge(
     if not merger.sources:
         cause = notices.detail("skipped_file") or "it has no trace file, and no manifest.json"
         raise TraceError(f"{name}: not a trace: {cause}")
+    moved, sets = list[str](), 1
     if len(merger.sources) == 1:
         merger.sources[0]["placement"]["time_ns"] = 0  # a lone file's times are as written
     else:
+        moved = bring_together(target, name, merger.sources)
         free = (rank for rank in itertools.count() if rank not in taken)
         for placements, rank in zip(unranked.values(), free, strict=False):
             notices.add("guessed_rank")
@@ -155,7 +161,16 @@ def _merge(
                 placement["rank"] = rank
     if len(set(clocks)) > 1:
         numbers = {clock: number for number, clock in enumerate(dict.fromkeys(clocks))}
-        _align(merger, [numbers[clock] for clock in clocks], name, root, notices, cluster)
+        sets = _align(merger, [numbers[clock] for clock in clocks], name, root, notices, cluster)
+    if moved:
+        which = moved[0] + f" and {len(moved) - 1:,} more" * (len(moved) > 1)
+        notices.add(
+            "clocks_unaligned",
+            max(sets, 2),
+            f"no time of day in {which}: moved to the others' start",
+        )
+    elif sets > 1:
+        notices.add("clocks_unaligned", sets)
     merger.write(notices)
 
 
@@ -177,7 +192,8 @@ def _align(
     root: Path,
     notices: "Notices",
     cluster: "Cluster | None",
-) -> None:
+) -> int:
+    """Gives the number of sets of clocks that nothing links."""
     from spanloom.analysis.catalogue import run_here
     from spanloom.analysis.clocks import corrections
     from spanloom.model.units import duration
@@ -191,4 +207,4 @@ def _align(
     notices.add(
         "clocks_aligned", len(added), f"by up to {most}, give or take {duration(spread_ns)}"
     )
-    notices.add("clocks_unaligned", sets if sets > 1 else 0)
+    return sets

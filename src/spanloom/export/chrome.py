@@ -1,11 +1,12 @@
 """A trace as Chrome JSON, in the order of its rows. Its first line is our header."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import pyarrow as pa
 
+from spanloom.export import carried
 from spanloom.export._chrome import encode
 from spanloom.export.layout import TIME_COLUMNS, Layout
 from spanloom.model import progress
@@ -31,7 +32,7 @@ class Encoded(NamedTuple):
 
 
 def write(layout: Layout, file: BinaryIO) -> None:
-    file.write(opening(layout))
+    file.write(opening(layout) + carried_over(layout, layout.carried))
     for text in each_encoded(layout, "Writing", lambda encoded: encoded.text):
         file.write(text)
     file.write(ENDING)
@@ -39,7 +40,7 @@ def write(layout: Layout, file: BinaryIO) -> None:
 
 def opening(layout: Layout, **more: object) -> bytes:
     """Up to the last name, so every event that follows starts with a comma."""
-    metadata = {key: value for key, value in layout.trace.metadata.items() if key != "spanloom"}
+    metadata = {key: value for key, value in layout.metadata.items() if key != "spanloom"}
     base = metadata.get("baseTimeNanoseconds")
     metadata["baseTimeNanoseconds"] = (base if type(base) is int else 0) + layout.base_ns
     names = [
@@ -55,6 +56,15 @@ def opening(layout: Layout, **more: object) -> bytes:
     names = names or [_described("process_name", 1, 0, "name", "empty")]
     head = f'{{"spanloom":{_compact(layout.header() | more)},\n{_compact(metadata)[1:-1]},\n'
     return (head + '"traceEvents":[\n' + ",\n".join(names)).encode()
+
+
+def carried_over(layout: Layout, samples: Sequence[carried.Sample]) -> bytes:
+    if not samples:
+        return b""
+    columns = carried.as_batch(samples).rows.columns
+    text, _ = encode("samples", columns, layout.carrying_numbers, None, 0, -layout.base_ns, None)
+    marked = b'\n{"ph":"C","cat":"%b"' % carried.CATEGORY
+    return bytes(text).replace(b'\n{"ph":"C"', marked)
 
 
 def each_encoded(layout: Layout, label: str, use: Callable[[Encoded], Result]) -> Iterator[Result]:

@@ -2,7 +2,7 @@
 
 Perfetto reads a time as a double, drops spans that overlap, and needs small numbers for ids. So
 times count from a base, overlaps move to sibling tracks, and processes and threads are numbered
-afresh. Each track has a thread for each sibling, then one for samples that a slice carries over.
+afresh. Each track has a thread for each sibling, then one for samples that are carried over.
 """
 
 import mmap
@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from spanloom.export import carried, origins
 from spanloom.export._siblings import Siblings, mark_as_flow_ends
 from spanloom.model import progress
 from spanloom.model._columns import array_of
 from spanloom.model.errors import naming
-from spanloom.store import manifest
 from spanloom.store._order import bounds_of, events_of
 from spanloom.store.extent import LOST_TIME_NS, extent_of, widest
 from spanloom.store.order import Order
@@ -42,7 +42,8 @@ class Thread(NamedTuple):
 
 class Layout:
     def __init__(self, trace: StoredTrace, scratch: Path) -> None:
-        self.trace = trace
+        self.trace, self.carried = trace, carried.held_by(trace)
+        self.metadata = metadata_of(trace, self.carried)
         self._maps = {
             table: _zeros(2 * trace.row_count(table) + 2, scratch)
             for table in ("spans", "flow_ends")
@@ -68,11 +69,11 @@ class Layout:
             "base_ns": self.base_ns,
             "has_correlations": self.has_correlations,
             "has_lost_times": self.has_lost_times,
-            "of": manifest.identities(self.trace.manifest),
+            "of": origins.of_stored(self.trace.manifest),
             "tracks": self.tracks,
             "notices": self.trace.rows("notices"),
             "job": self.trace.manifest.get("job"),
-            "baseTimeNanoseconds": self.trace.metadata.get("baseTimeNanoseconds"),
+            "baseTimeNanoseconds": self.metadata.get("baseTimeNanoseconds"),
         }
 
     @property
@@ -103,6 +104,7 @@ class Layout:
             for amount in order.feed(dealt):
                 advance(amount)
                 self.page_out()
+        bounds += [(each.time_ns, each.time_ns, None) for each in self.carried]
         self._has_zeros = any(zero_end is not None for _, _, zero_end in bounds)
         return extent_of(*widest(bounds), None) or (0, 0)
 
@@ -114,7 +116,7 @@ class Layout:
         self.threads: list[Thread] = []
         self.tracks = tracks
         size = 1 + max((track["track_id"] for track in tracks), default=0)
-        by_track, tid = [0] * 2 * size, len(pids) + 1
+        by_track, spare, tid = [0] * 2 * size, [0] * 2 * size, len(pids) + 1
         for track, key in zip(tracks, keys, strict=True):
             rank = f"rank {track['rank']}: " if has_ranks else ""
             name = rank + _with_id(track["process"], track["pid"])
@@ -130,9 +132,19 @@ class Layout:
                     Thread(pids[key], tid + sibling, name + suffix, track["thread_order"])
                 )
             track["tids"] = [tid, tid + count]
-            by_track[2 * track["track_id"] : 2 * track["track_id"] + 2] = pids[key], tid
+            at = 2 * track["track_id"]
+            by_track[at : at + 2], spare[at : at + 2] = (pids[key], tid), (pids[key], tid + count)
             tid += count + 1
         self.numbers = array_of(by_track, pa.int64())  # each track's pid, then its first tid
+        self.carrying_numbers = array_of(spare, pa.int64())
+
+
+def metadata_of(trace: StoredTrace, held: list[carried.Sample]) -> dict[str, Any]:
+    """For its rows as one source. Those of several have had their base times added."""
+    is_spent = len(trace.manifest["sources"]) > 1 and "baseTimeNanoseconds" in trace.metadata
+    return carried.with_held(trace.metadata, held) | (
+        {"baseTimeNanoseconds": 0} if is_spent else {}
+    )
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
+from spanloom.export import carried
 from spanloom.export._protobuf import Encoder
 from spanloom.export.layout import TIME_COLUMNS, Layout
 from spanloom.model import engine, progress
@@ -31,7 +32,7 @@ def write(layout: Layout, file: BinaryIO) -> None:
         "base_ns": base_ns,
         "has_correlations": False,
         "has_lost_times": False,
-        "metadata": trace.metadata,
+        "metadata": layout.metadata,
     }
     encoder = Encoder(layout.numbers, base_ns, json.dumps(header).encode(), PERFETTO_HEADER_FIELD)
     for pid, process in layout.processes.items():
@@ -70,6 +71,8 @@ def write(layout: Layout, file: BinaryIO) -> None:
         encoder.end_spans()
         for columns in by_part("marks"):
             encoder.add_marks(columns)
+        if layout.carried:
+            encoder.add_samples(carried.as_batch(layout.carried).rows.columns, carried.CATEGORY)
         for columns in by_part("samples"):
             encoder.add_samples(columns)
         siblings = layout.siblings["flow_ends"]

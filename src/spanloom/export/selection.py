@@ -5,10 +5,14 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from spanloom.export import carried, origins
+from spanloom.export.layout import metadata_of
 from spanloom.model import engine, progress
 from spanloom.model.schema import LABEL, SCHEMAS, Batch
 from spanloom.store.stored import StoredTrace
 from spanloom.store.writer import TraceWriter
+
+_LAST_NS = (1 << 63) - 1
 
 
 class Selection(NamedTuple):
@@ -20,6 +24,9 @@ class Selection(NamedTuple):
 
 def write_selection(trace: StoredTrace, selection: Selection, folder: Path) -> None:
     """A span that reaches into the stretch is kept whole. With names, flows are left out."""
+    held = carried.held_by(trace)
+    if selection.from_ns is not None:
+        (held,) = carried.at_each(trace, held, [max(-_LAST_NS, min(selection.from_ns, _LAST_NS))])
     described = "concat_ws(' ', 'rank ' || rank, host, labels, process, pid, thread, tid)"
     tracks = f"(FROM {trace.stored('tracks')} WHERE {_holds(described, selection.tracks)})"
     is_kept = "track_id IN (SELECT track_id FROM kept)"
@@ -50,8 +57,13 @@ def write_selection(trace: StoredTrace, selection: Selection, folder: Path) -> N
                 for batch in database.sql(query).to_arrow_reader(engine.BATCH_ROWS // 4):
                     columns = zip(batch.columns, schema.types, strict=True)
                     writer.add(Batch.of_columns(table, [_as(*each) for each in columns]))
+        database.register("carried", engine.as_stream(carried.as_batch(held).rows))
+        kept = database.sql(f"FROM carried WHERE {conditions['samples']} ORDER BY ALL").fetchall()
+        metadata = metadata_of(trace, [carried.Sample(*each) for each in kept])
         first, *others = trace.manifest["sources"]
-        writer.finish(first["name"], "spanloom" if others else first["format"], trace.metadata)
+        writer.finish(first["name"], "spanloom" if others else first["format"], metadata)
+    whole = origins.of_stored(trace.manifest)
+    origins.note(folder, origins.parts_of(whole, selection) if selection != Selection() else whole)
 
 
 def _as(column: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -6,14 +6,14 @@ import re
 import shutil
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from spanloom.export import chrome
-from spanloom.export._chrome import encode
+from spanloom.export import carried, chrome
 from spanloom.export._cuts import Planner, deal, times_of, weigh
 from spanloom.export.chrome import Encoded
 from spanloom.export.layout import TIME_COLUMNS, Layout, scratch_folder
@@ -21,14 +21,12 @@ from spanloom.export.policy import MB, Policy
 from spanloom.model import engine
 from spanloom.model._columns import array_of
 from spanloom.model.errors import SettingsError, TraceError, naming
-from spanloom.model.schema import Batch
 from spanloom.store import flows, folders
 from spanloom.store._order import events_of, sort
 from spanloom.store.order import Order
 from spanloom.store.stored import StoredTrace
 
 _MOST_SLICES = 100_000
-_CARRIED = b',"cat":"carried over"'
 _CARRIED_BYTES = 160  # beside its name and unit
 
 
@@ -104,10 +102,11 @@ class _Slicer:
     def write(self, folder: Path, stem: str) -> dict[str, Any]:
         layout, times, stamp = self._layout, times_of(self._cuts), time.strftime("%Y%m%d%H%M%S")
         paths = [folder / f"{stem}_slice_{n}_{stamp}.json" for n in range(len(times) + 1)]
-        carried, identity = self._carried(times), os.urandom(16).hex()
-        for number, path in enumerate(paths):
+        starts = chain([layout.carried], carried.at_each(self._trace, layout.carried, times))
+        identity = os.urandom(16).hex()
+        for number, (path, values) in enumerate(zip(paths, starts, strict=True)):
             opening = chrome.opening(layout, slice=[number, len(paths)], set=identity)
-            path.write_bytes(opening + next(carried))
+            path.write_bytes(opening + chrome.carried_over(layout, values))
         counts: Counter[tuple[int, str]] = Counter()
 
         def dealt(each: Encoded) -> tuple[str, list[tuple[int, int, pa.Buffer]]]:
@@ -179,45 +178,8 @@ class _Slicer:
         ((size,),) = self._ask(f"""
             SELECT sum({_CARRIED_BYTES} + strlen(to_json(name || unit)))
             FROM (SELECT DISTINCT track_id, name, unit FROM {samples})""")
-        return int(size or 0)
-
-    def _carried(self, times: list[int]) -> Iterator[bytes]:
-        """For each slice, the value of every counter at its start."""
-        lasts = self._ask(f"""
-            SELECT slice, track_id, name, unit,
-                   arg_max(value, time_ns::HUGEINT * {1 << 40} + number)
-            FROM (SELECT *, {_slice_of(times, 0, len(times))} AS slice,
-                         row_number() OVER () AS number
-                  FROM {self._trace.in_order("samples")})
-            GROUP BY ALL ORDER BY ALL DESC""")
-        spare = [0] * len(self._layout.numbers)
-        for track in self._layout.tracks:
-            at = 2 * track["track_id"]
-            spare[at : at + 2] = self._layout.numbers[at].as_py(), track["tids"][1]
-        numbers, values = array_of(spare, pa.int64()), dict[tuple[Any, ...], float]()
-        yield b""
-        for number, time_ns in enumerate(times):
-            while lasts and lasts[-1][0] == number:
-                _, *series, value = lasts.pop()
-                values[tuple(series)] = value
-            rows = [(*series, time_ns, value) for series, value in values.items()]
-            if rows:
-                columns = Batch.of_tuples("samples", rows).rows.columns
-                text, _ = encode("samples", columns, numbers, None, 0, -self._layout.base_ns, None)
-            yield (
-                text.to_pybytes().replace(b'\n{"ph":"C"', b'\n{"ph":"C"' + _CARRIED)
-                if rows
-                else b""
-            )
-
-
-def _slice_of(times: list[int], low: int, high: int) -> str:
-    """A search by halves, as SQL."""
-    if low == high:
-        return str(low)
-    middle = (low + high) // 2
-    before, after = _slice_of(times, low, middle), _slice_of(times, middle + 1, high)
-    return f"if(time_ns < {times[middle]}, {before}, {after})"
+        held = self._layout.carried
+        return int(size or 0) + sum(_CARRIED_BYTES + len(json.dumps(each[1:3])) for each in held)
 
 
 def _events(encoded: Encoded) -> pa.Buffer:

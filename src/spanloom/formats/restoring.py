@@ -1,43 +1,21 @@
 """Undo what our own exports do for other viewers, by the header that they begin with."""
 
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
-from spanloom.formats.stream import Stream
+from spanloom.formats.detection import Header
 from spanloom.model import limits
 from spanloom.model._columns import array_of
 from spanloom.model.errors import TraceError
 from spanloom.model.notices import Notices
 from spanloom.model.schema import Batch
 
-Header = dict[str, Any]
-
-_OPENING = b'{"spanloom":'
 _NOT_FINITE = re.compile(r"(.*) \((nan|inf|-inf)\)", re.DOTALL)
 _CORRELATION = r'^\{"spanloom\.correlation":(?P<number>-?\d+),?'
 _FLOW_NAME = r"(?s)^(?P<name>.*) id=(?P<id>.*)$"
-
-
-def header_of(stream: Stream) -> Header | None:
-    """From the first line of JSON. Reformatted, the file is read like any other."""
-    size = 1 << 16
-    if stream.peek(len(_OPENING)) != _OPENING:
-        return None
-    while b"\n" not in (head := stream.peek(size)) and len(head) == size <= limits.METADATA_BYTES:
-        size *= 4
-    return parsed(head.partition(b"\n")[0].removeprefix(_OPENING).rstrip(b",\r"))
-
-
-def parsed(text: bytes) -> Header | None:
-    try:
-        header = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-    return header if isinstance(header, dict) and header.get("version") == 1 else None
 
 
 def exact_series(series: bytes) -> tuple[str, str]:
@@ -46,8 +24,12 @@ def exact_series(series: bytes) -> tuple[str, str]:
     return name, key.removeprefix("value") if re.fullmatch(r"value( \(.*\))?", key) else key
 
 
-def restored_metadata(header: Header, metadata: dict[str, Any]) -> dict[str, Any]:
-    kept = {key: value for key, value in metadata.items() if key != "spanloom"}
+def restored_metadata(
+    header: Header, metadata: dict[str, Any], *, keeps_carried: bool
+) -> dict[str, Any]:
+    """A selection's carried values give way to a later slice's own."""
+    spent = ("spanloom", "carried_over") if keeps_carried else ("spanloom",)
+    kept = {key: value for key, value in metadata.items() if key not in spent}
     if (base := header.get("baseTimeNanoseconds")) is None:
         kept.pop("baseTimeNanoseconds", None)
     return kept if base is None else kept | {"baseTimeNanoseconds": base}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from spanloom.formats.armnn.conversation import Conversation
+from spanloom.formats.armnn.conversation import Conversation, byte_order
 from spanloom.formats.stream import Stream
 from spanloom.formats.tracks import TrackList
 from spanloom.model.notices import Notices
@@ -12,10 +12,9 @@ from spanloom.model.schema import Batch
 _BLOCK_BYTES = 4 << 20
 
 
-def read_capture(
-    stream: Stream, order: str, notices: Notices, metadata: dict[str, Any]
-) -> Iterator[Batch]:
-    tracks = TrackList()
+def read_capture(stream: Stream, notices: Notices, metadata: dict[str, Any]) -> Iterator[Batch]:
+    tracks, order = TrackList(), byte_order(stream.peek(12))
+    assert order
     conversation = Conversation(order, tracks.id_of, notices)
     while data := stream.read(_BLOCK_BYTES):
         conversation.feed(data)

@@ -7,8 +7,9 @@ from typing import Any
 
 from spanloom.formats.armnn._records import DamageError, Decoder
 from spanloom.formats.armnn.directory import Body, Counter, Process
+from spanloom.formats.draining import drained
 from spanloom.model.notices import Notices
-from spanloom.model.schema import SCHEMAS, Batch
+from spanloom.model.schema import Batch
 
 # From a process's name, a thread's, a kind, a pid and a tid, to a track's id.
 TrackOf = Callable[[str, str, str, str, str], int]
@@ -64,10 +65,7 @@ class Conversation:
 
     def batches(self) -> Iterator[Batch]:
         """What has been decoded since the last call."""
-        for table in ("spans", "marks", "samples"):
-            if len(events := getattr(self.decoder, table)):
-                yield Batch.of_columns(table, events.columns(SCHEMAS[table]))
-                events.clear()
+        return drained(self.decoder, "spans", "marks", "samples")
 
     # For the decoder.
 

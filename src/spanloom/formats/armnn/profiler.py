@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
+from spanloom.formats.detection import ARMNN_OPENING
 from spanloom.formats.stream import Stream
 from spanloom.formats.tracks import TrackList
 from spanloom.model.errors import TraceError
 from spanloom.model.notices import Notices
 from spanloom.model.schema import Batch
 
-OPENING = re.compile(r'\{\s*"ArmNN"\s*:\s*\{\s*(?:"\w+_#\d+"|\})')
 _MOST_BYTES = 2 << 30
 _START, _STOP = "Wall clock time (Start)", "Wall clock time (Stop)"
 _NANOSECONDS = {"us": 1000, "ms": 10**6, "ns": 1}
@@ -26,7 +26,7 @@ def read_profile(stream: Stream, name: str, notices: Notices) -> Iterator[Batch]
         if len(data) > _MOST_BYTES:
             raise TraceError(f"{name}: Arm NN's JSON can be at most 2 GiB")
     text, parser = data.decode(errors="replace"), json.JSONDecoder(parse_float=str, strict=False)
-    for number, found in enumerate(OPENING.finditer(text)):
+    for number, found in enumerate(ARMNN_OPENING.finditer(text)):
         try:
             report, _ = parser.raw_decode(text, found.start())
             track = tracks.id_of("Arm NN", f"profiler {number}", "thread")

@@ -1,113 +1,32 @@
-"""Decode Perfetto's packets into events. Any length may be false, so each is checked.
+"""Decode Perfetto's packets into events.
 
 Track events need their sequence's interned texts, defaults and clocks. Packets of other kinds are
 counted by field. Descriptors, which are few, go to the reader as they are.
 """
 
-import json
-import math
-
 import cython
 from cython.cimports.libc.stdint import int64_t, uint64_t
 from cython.cimports.libc.string import memcpy
+from cython.cimports.spanloom.formats.perfetto._annotations import (
+    annotation,
+    interned_text,
+    written_as_json,
+)
+from cython.cimports.spanloom.formats.perfetto._wire import (
+    Field,
+    fields_in,
+    next_field,
+    real,
+    repeated,
+    valid,
+)
+from cython.cimports.spanloom.model._cells import bytes_of
 from cython.cimports.spanloom.model._columns import ABSENT, FIRST, SECOND, Events, Slice, hash_of
 
-Field = cython.struct(number=cython.int, wire=cython.int, value=uint64_t, text=Slice)
-Cursor = cython.typedef(cython.pointer[Slice])
+from spanloom.formats.perfetto._wire import DamageError, fields_of
+
 BOOTTIME = cython.declare(cython.int, 6)
-MOST_DEPTH = cython.declare(cython.int, 64)
 CORRELATIONS = ("spanloom.correlation", "correlation", "connection_id", "correlation_id")
-
-
-class DamageError(ValueError):
-    pass
-
-
-@cython.cfunc
-@cython.exceptval(-1, check=True)
-def varint(rest: Cursor) -> int64_t:
-    value: uint64_t = 0
-    at: cython.int
-    for at in range(min(rest.size, 10)):
-        value |= cython.cast(uint64_t, rest.start[at] & 127) << (7 * at)
-        if rest.start[at] < 128:
-            rest[0] = Slice(rest.start + at + 1, rest.size - at - 1)
-            return value
-    raise DamageError
-
-
-@cython.cfunc
-@cython.exceptval(-1, check=False)
-def next_field(rest: Cursor, field: cython.pointer[Field]) -> cython.int:
-    """0 at the end."""
-    if not rest.size:
-        return 0
-    key: uint64_t = varint(rest)
-    field[0] = Field(key >> 3 & 0x3FFFFFFF, key & 7, 0, Slice(rest.start, 0))
-    if field.wire == 0:
-        field.value = varint(rest)
-        return 1
-    size: int64_t = (
-        varint(rest) if field.wire == 2 else 8 if field.wire == 1 else 4 if field.wire == 5 else -1
-    )
-    if not 0 <= size <= rest.size:
-        raise DamageError
-    field.text = Slice(rest.start, size)
-    if field.wire != 2:
-        memcpy(cython.address(field.value), rest.start, size)
-    rest[0] = Slice(rest.start + size, rest.size - size)
-    return 1
-
-
-@cython.cfunc
-def copied(text: Slice) -> bytes:
-    return cython.cast(cython.p_char, text.start)[: text.size]
-
-
-@cython.cfunc
-def valid(text: Slice) -> bytes:
-    at: cython.Py_ssize_t
-    for at in range(text.size):
-        if text.start[at] >= 128:
-            return copied(text).decode(errors="replace").encode()
-    return copied(text)
-
-
-@cython.cfunc
-def real(bits: uint64_t) -> cython.double:
-    value: cython.double = 0
-    memcpy(cython.address(value), cython.address(bits), 8)
-    return value
-
-
-@cython.cfunc
-def repeated(field: cython.pointer[Field], is_fixed: cython.bint) -> list:
-    """Packed or not."""
-    if field.wire != 2:
-        return [field.value]
-    rest: Slice = field.text
-    values = []
-    while rest.size and not is_fixed:
-        values.append(cython.cast(uint64_t, varint(cython.address(rest))))
-    content = copied(rest)
-    return values + [
-        int.from_bytes(content[at : at + 8], "little") for at in range(0, len(content), 8)
-    ]
-
-
-def first_field(message: bytes) -> bytes:
-    rest, field = Slice(message, len(message)), cython.declare(Field)
-    return copied(field.text) if next_field(cython.address(rest), cython.address(field)) else b""
-
-
-def fields_of(message: bytes) -> dict:
-    """Each field's last value: a signed number, or bytes."""
-    rest, field, found = Slice(message, len(message)), cython.declare(Field), {}
-    while next_field(cython.address(rest), cython.address(field)):
-        found[field.number] = (
-            copied(field.text) if field.wire == 2 else cython.cast(int64_t, field.value)
-        )
-    return found
 
 
 @cython.final
@@ -129,10 +48,6 @@ class Sequence:
     def reset(self) -> cython.int:
         self.interned, self.counters, self.track, self.clock, self.is_lost = {}, {}, 0, 0, False
         return 0
-
-    @cython.cfunc
-    def text(self, table: cython.int, iid: uint64_t) -> bytes:
-        return self.interned.get(iid << 6 | table, b"")
 
 
 @cython.final
@@ -206,7 +121,7 @@ class Decoder:
             elif field.number == 11 or field.number == self.header_field + 1:
                 event = field.text
             elif field.number == 44:
-                thread = fields_of(copied(field.text))
+                thread = fields_in(field.text)
             elif field.number == 12:
                 interned = field.text
             elif field.number == 13:
@@ -222,11 +137,11 @@ class Decoder:
             elif field.number == 6:
                 snapshot = field.text
             elif field.number == 60:
-                self.reader.describe(copied(field.text))
+                self.reader.describe(bytes_of(field.text))
             elif field.number == self.header_field:
-                self.reader.note_header(copied(field.text))
+                self.reader.note_header(bytes_of(field.text))
             elif (field.number == 50 or field.number == 133) and not is_unpacked:
-                packets = self.reader.unpack(copied(field.text), field.number == 133)
+                packets = self.reader.unpack(bytes_of(field.text), field.number == 133)
                 if self.feed(packets, True) < len(packets):
                     raise DamageError
             elif field.wire == 2:
@@ -247,12 +162,12 @@ class Decoder:
             )
             sequence.latest_ns = thread.get(6, 0) * 1000
         if defaults.start:
-            given = fields_of(copied(defaults))
+            given = fields_in(defaults)
             sequence.clock = given.get(58, 0)
             sequence.track = fields_of(given.get(11, b"")).get(11, 0)
         while next_field(cython.address(interned), cython.address(field)):
             if field.number < 4 or field.number == 29:
-                entry = fields_of(copied(field.text))
+                entry = fields_in(field.text)
                 content: bytes = entry.get(2, b"")
                 iid: uint64_t = cython.cast(int64_t, entry.get(1, 0))
                 sequence.interned[iid << 6 | field.number] = valid(Slice(content, len(content)))
@@ -267,7 +182,7 @@ class Decoder:
         field, clocks = cython.declare(Field), {}
         while next_field(cython.address(rest), cython.address(field)):
             if field.number == 1:
-                clock = fields_of(copied(field.text))
+                clock = fields_in(field.text)
                 clocks[clock.get(1, 0)] = clock.get(2, 0), clock.get(4, 0) or 1, clock.get(3, 0)
             elif field.number == 2 and not self.offsets:
                 self.trace_clock = field.value
@@ -319,24 +234,26 @@ class Decoder:
             elif field.number == 11:
                 uuid = field.value
             elif field.number == 10:
-                name = sequence.text(2, field.value)
+                name = interned_text(sequence.interned, 2, field.value)
             elif field.number == 23:
                 name = valid(field.text)
             elif field.number == 3:
                 for iid in repeated(cython.address(field), False):
-                    category += (b"," if category else b"") + sequence.text(1, iid)
+                    category += (b"," if category else b"") + interned_text(
+                        sequence.interned, 1, iid
+                    )
             elif field.number == 22:
                 category += (b"," if category else b"") + valid(field.text)
             elif field.number == 4:
                 annotations = annotations or {}
-                key, said = annotation(sequence, field.text, 0)
+                key, said = annotation(sequence.interned, field.text, 0)
                 annotations[key] = said
             elif field.number == 30:
                 value = cython.cast(int64_t, field.value)
             elif field.number == 44:
                 value = real(field.value)
             elif field.number == 6:
-                legacy = fields_of(copied(field.text))
+                legacy = fields_in(field.text)
             elif field.number == 1 and sequence.latest_ns != ABSENT:
                 time = sequence.latest_ns = sequence.latest_ns + field.value * 1000
             elif field.number == 16:
@@ -351,7 +268,8 @@ class Decoder:
         if time == ABSENT:
             return self.count("invalid_time")
         if kind == 4:
-            return self.sample(sequence, uuid, time, value)
+            is_carried = category == b"carried over" and self.reader.header  # nobody sampled it
+            return 0 if is_carried else self.sample(sequence, uuid, time, value)
         if legacy and (18 in legacy or 19 in legacy):
             uuid = self.reader.thread_of(uuid, legacy.get(18), legacy.get(19))
         key = uuid or (number,)
@@ -422,104 +340,3 @@ class Decoder:
         row = self.samples.add(track, Slice(name, len(name)), Slice(unit, len(unit)), time)
         memcpy(row + FIRST, cython.address(value), 8)
         return 0
-
-
-class Json(str):
-    """Text that is valid JSON already."""
-
-
-@cython.cfunc
-def annotation(sequence: Sequence, rest: Slice, depth: cython.int) -> tuple:
-    field, name, value = cython.declare(Field), b"", None
-    if depth > MOST_DEPTH:
-        raise DamageError
-    while next_field(cython.address(rest), cython.address(field)):
-        if field.number == 1:
-            name = sequence.text(3, field.value)
-        elif field.number == 10:
-            name = valid(field.text)
-        elif field.number == 2:
-            value = field.value != 0
-        elif field.number == 3:
-            value = field.value
-        elif field.number == 4:
-            value = cython.cast(int64_t, field.value)
-        elif field.number == 5:
-            value = writable(real(field.value))
-        elif field.number == 6:
-            value = valid(field.text).decode()
-        elif field.number == 7:
-            value = hex(field.value)
-        elif field.number == 8:
-            value = nested(field.text, depth + 1)
-        elif field.number == 9:
-            value = as_json(valid(field.text).decode())
-        elif field.number == 17:
-            value = sequence.text(29, field.value).decode()
-        elif field.number == 11:
-            value = value if type(value) is dict else {}
-            value.update([annotation(sequence, field.text, depth + 1)])
-        elif field.number == 12:
-            value = value if type(value) is list else []
-            value.append(annotation(sequence, field.text, depth + 1)[1])
-    return name.decode(), value
-
-
-@cython.cfunc
-def nested(rest: Slice, depth: cython.int) -> object:
-    """The older form of an annotation's value."""
-    field, kind, keys, values, value = cython.declare(Field), 0, [], [], None
-    if depth > MOST_DEPTH:
-        raise DamageError
-    while next_field(cython.address(rest), cython.address(field)):
-        if field.number == 1:
-            kind = field.value
-        elif field.number == 2:
-            keys.append(valid(field.text).decode())
-        elif field.number == 3 or field.number == 4:
-            values.append(nested(field.text, depth + 1))
-        elif field.number == 5:
-            value = cython.cast(int64_t, field.value)
-        elif field.number == 6:
-            value = writable(real(field.value))
-        elif field.number == 7:
-            value = field.value != 0
-        elif field.number == 8:
-            value = valid(field.text).decode()
-    return dict(zip(keys, values, strict=False)) if kind == 1 else values if kind == 2 else value
-
-
-@cython.cfunc
-def writable(value: cython.double) -> object:
-    return value if math.isfinite(value) else str(value)
-
-
-def refuse(constant: str) -> None:
-    raise ValueError(constant)
-
-
-CHECKER = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=refuse)
-
-
-@cython.cfunc
-def as_json(text: str) -> object:
-    try:
-        CHECKER.decode(text)
-    except ValueError:
-        return text
-    return Json(text)
-
-
-@cython.cfunc
-def written_as_json(value: object) -> bytes:
-    if type(value) is dict and len(value) == 1 and type(value.get("args")) is Json:
-        value = value["args"]  # as our own exports have them
-    if type(value) is Json:
-        return value.encode()
-    if type(value) is dict:
-        return b"{%b}" % b",".join(
-            [written_as_json(key) + b":" + written_as_json(each) for key, each in value.items()]
-        )
-    if type(value) is list:
-        return b"[%b]" % b",".join([written_as_json(each) for each in value])
-    return json.dumps(value, ensure_ascii=False).encode()

@@ -8,13 +8,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from spanloom.formats import restoring
+from spanloom.formats.detection import Header, parsed_header
+from spanloom.formats.draining import drained
 from spanloom.formats.pairing import EDGES, Pairing
-from spanloom.formats.perfetto._packets import Decoder, fields_of, first_field
+from spanloom.formats.perfetto._packets import Decoder
+from spanloom.formats.perfetto._wire import fields_of, first_field
 from spanloom.formats.stream import Stream, zstd_module
 from spanloom.model import engine, limits
 from spanloom.model.notices import Notices
-from spanloom.model.schema import PERFETTO_HEADER_FIELD, SCHEMAS, Batch
+from spanloom.model.schema import EVENT_TABLES, PERFETTO_HEADER_FIELD, SCHEMAS, Batch
 
 Fields = dict[int, Any]
 
@@ -32,7 +34,7 @@ _KINDS = {
 
 class PerfettoReader:
     def __init__(self, stream: Stream, notices: Notices, scratch: Path) -> None:
-        self.header: restoring.Header | None = None
+        self.header: Header | None = None
         self._stream, self._notices, self._scratch = stream, notices, scratch.absolute()
         self._decoder, self._pairing = Decoder(self, PERFETTO_HEADER_FIELD), Pairing(scratch)
         self._packed_bytes = self._unpacked_bytes = 0
@@ -94,7 +96,7 @@ class PerfettoReader:
         return self._threads[ids]
 
     def note_header(self, text: bytes) -> None:
-        self.header = self.header or restoring.parsed(text)
+        self.header = self.header or parsed_header(text)
 
     def unpack(self, packed: bytes, is_zstd: bool) -> bytes:
         zstd = zstd_module()
@@ -154,10 +156,7 @@ class PerfettoReader:
 
     def _collect(self) -> Iterator[Batch]:
         decoder = self._decoder
-        for table in ("spans", "marks", "samples", "flow_ends"):
-            if len(events := getattr(decoder, table)):
-                yield Batch.of_columns(table, events.columns(SCHEMAS[table]))
-                events.clear()
+        yield from drained(decoder, *EVENT_TABLES)
         if len(decoder.edges):
             self._pairing.add(decoder.edges.columns(EDGES))
             decoder.edges.clear()
@@ -217,9 +216,9 @@ class PerfettoReader:
         return self._names
 
 
-def first_header(stream: Stream) -> restoring.Header | None:
+def first_header(stream: Stream) -> Header | None:
     try:
-        return restoring.parsed(
+        return parsed_header(
             fields_of(first_field(stream.peek(_BLOCK_BYTES)))[PERFETTO_HEADER_FIELD]
         )
     except (ValueError, KeyError, TypeError):

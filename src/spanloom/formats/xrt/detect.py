@@ -1,4 +1,4 @@
-"""Tell XRT's files by their names and first bytes. Every opening asks, so this imports little."""
+"""Tell XRT's files by their names and first bytes. `detection` asks, so this imports little."""
 
 import json
 import os

@@ -5,7 +5,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
-from spanloom.formats.xrt.runs import head_of
+from spanloom.formats.detection import head_of
 
 _MOST_BYTES = 16 << 20
 

@@ -12,8 +12,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from spanloom.formats.aie.detect import companions, is_words
-from spanloom.formats.stream import HEAD_BYTES, open_quietly
+from spanloom.formats.aie.detect import companions
+from spanloom.formats.detection import Kind, head_of, kind_of
+from spanloom.formats.stream import open_quietly
 from spanloom.formats.xrt import detect
 from spanloom.formats.xrt.detect import PROFILE, TRACE_NAME, WORDS_NAME
 from spanloom.model import limits
@@ -42,23 +43,14 @@ class Run:
             self.skipped[path] = "cannot be read" if os.path.lexists(path) else "is missing"
         elif not head:
             self.empty.append(path)
-        elif detect.is_vtf(head):
+        elif (kind := kind_of(head)) == Kind.XRT_TRACE:
             self.traces.append(path)
-        elif detect.is_profile_summary(head):
+        elif kind == Kind.XRT_PROFILE:
             self.profile = path
-        elif WORDS_NAME.fullmatch(_plain_name(path)) or is_words(head):
+        elif kind == Kind.AIE_WORDS or WORDS_NAME.fullmatch(_plain_name(path)):
             self.words.append(path)
         else:
             self.skipped[path] = "holds no trace events"
-
-
-def head_of(path: Path, size: int = HEAD_BYTES) -> bytes | None:
-    """None unless it is a file that can be read."""
-    with suppress(OSError, TraceError, ValueError):
-        if path.is_file():
-            with io.FileIO(path) as file:
-                return open_quietly(file, path.name).read(size)
-    return None
 
 
 def runs_among(files: Iterable[Path]) -> dict[Path, Run]:
@@ -148,8 +140,8 @@ def _loose_runs(files: list[Path]) -> dict[Path, Run]:
     """One for each process. The newest has the files that name none."""
     by_pid: dict[str, Run] = {}
     for path in sorted(files, key=_age):
-        if _plain_name(path).endswith(".csv") and detect.is_vtf(head_of(path, 256) or b""):
-            by_pid[pid] = run = by_pid.pop(pid := pid_of(path), Run())
+        if _plain_name(path).endswith(".csv") and detect.is_vtf(head := head_of(path, 1024) or b""):
+            by_pid[pid] = run = by_pid.pop(pid := detect.pid_in(head), Run())
             run.traces.append(path)
     *earlier, newest = [*by_pid.values()] or [Run()]
     for path in files:

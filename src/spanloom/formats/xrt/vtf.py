@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from spanloom.formats.draining import drained
 from spanloom.formats.stream import Stream, as_utf8
 from spanloom.formats.tracks import TrackList
 from spanloom.formats.xrt._events import Decoder
@@ -10,7 +11,7 @@ from spanloom.formats.xrt.layout import Layout
 from spanloom.model import limits
 from spanloom.model.errors import TraceError
 from spanloom.model.notices import Notices
-from spanloom.model.schema import SCHEMAS, Batch
+from spanloom.model.schema import Batch
 
 BLOCK_BYTES = 2 << 20
 # A label may have that line too, but hardly after an empty one, or before an event.
@@ -72,10 +73,7 @@ class Series:
         self._notices.add("cut_off", not is_whole, name)
 
     def _batches(self, decoder: Decoder, name: str) -> Iterator[Batch]:
-        for table in ("spans", "marks", "flow_ends"):
-            if len(events := getattr(decoder, table)):
-                yield Batch.of_columns(table, events.columns(SCHEMAS[table]))
-                events.clear()
+        yield from drained(decoder, "spans", "marks", "flow_ends")
         while decoder.tally:
             self._notices.add(*decoder.tally.popitem(), name)
 
