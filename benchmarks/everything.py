@@ -107,8 +107,9 @@ def requests(page):
 
     def search():
         frame(find="a")
+        nearby = [{"tracks": [track["id"]]} for track in tracks[: 2 * SCREEN_ROWS]]
         for question in ("search", "count", "sightings"):
-            page.ask(question, find="o", time=start, place=0, **view)
+            page.ask(question, find="o", time=start, place=0, rows=nearby, **view)
 
     ids = [track["id"] for track in tracks]
     return {

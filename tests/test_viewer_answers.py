@@ -7,12 +7,13 @@ import shutil
 
 import pytest
 from support import event, rows, span
+from training import train
 from viewing import EPOCH_NS, Client, RefusedError, check_random_trace, stored
 
 import spanloom
 from spanloom.model.labels import shortened
 from spanloom.store import order, writer
-from spanloom.viewer import area, building
+from spanloom.viewer import area, building, summing
 
 FAR = 2**63 - 1
 
@@ -117,7 +118,8 @@ def test_search_pages_through_ties_in_both_directions(serve):
     forward = walk(False)
     assert sorted(each[0] for each in forward) == sorted(["m0", *(f"s{n}" for n in range(450))])
     assert forward == walk(True)[::-1] == sorted(forward, key=lambda each: int(each[1]))
-    assert client.ask("count", find="groß", time=1000) == {"total": 451, "before": 7}
+    counted = client.ask("count", find="groß", time=1000)
+    assert (counted["total"], counted["before"]) == (451, 7)
     assert client.ask("count", find="groß", everywhere=True, time=0)["total"] == 452
     assert [client.ask("count", find=text, time=0)["total"] for text in ("%", "_", "'")] == [
         450,
@@ -248,8 +250,40 @@ def test_search_takes_exact_names_labels_and_escaped_arguments(serve):
     texts = ("add", '"add"', '"ADD"', "map_kernel<AddFunctor>", "map_kernel<…>", "a.d")
     assert [client.ask("count", find=each, time=0)["total"] for each in texts] == [3, 1, 0, 1, 1, 0]
     assert client.ask("count", find='C:\\data "x', everywhere=True, time=0)["total"] == 1
-    seen = client.ask("sightings", find="addmm", start=0, duration=200_000)
-    assert seen == {"seen": [[0, 0.25]], "whole": [pytest.approx(0.5, abs=0.01)]}
+    assert client.ask("count", find="ADDmm", time=0)["whole"] == [pytest.approx(0.5, abs=0.01)]
+
+
+def test_a_search_counts_the_names_that_it_leaves_bright(serve):
+    names = ["Add", "add", "a%d", "a_d", "a'd", "a\\d", "a\nd", "ΟΔΟΣ", "οδος", "f<A>", "x" * 2100]
+    client = serve([span(name, n, 1) for n, name in enumerate(names)])
+    view = {"start": 0, "duration": 1000 * len(names), "width": len(names)}
+    for text in [*names, *(f'"{name[:2000]}"' for name in names), "D", "<", "οδος".upper()]:
+        content, _ = client.row(view, {"tracks": [0], "depth": 0}, find=text)
+        bright = sum(byte < 128 for byte in content)
+        assert client.ask("count", find=text, time=0)["total"] == bright > 0, text
+
+
+def test_matches_are_sighted_on_the_rows_asked_for(serve):
+    client = serve([span("hit" if n % 5 else "miss", 8 * n, 1, tid=n % 4) for n in range(16)])
+
+    def seen(*rows, start=0, duration=128_000):
+        rows = [{"tracks": tracks} for tracks in rows]
+        return dict(client.ask("sightings", find="hit", start=start, duration=duration, rows=rows))
+
+    sixteenths = {0: [4, 8, 12], 3: [1, 3, 7, 9, 11, 13]}
+    assert seen([0], [], [3, 1]) == {row: [n / 16 for n in own] for row, own in sixteenths.items()}
+    assert seen([0], start=64_000, duration=32_000) == {0: [0]}
+    assert seen([0], start=-FAR - 1, duration=2 * FAR) == {0: [0.5]}
+    assert seen() == {}
+
+
+@pytest.mark.parametrize("fault", ["data_loader", "blocking_sync"])
+def test_a_summary_worked_out_in_turns_is_the_same(serve, monkeypatch, fault):
+    document = train(fault)[0].document()
+    together = serve(document).ask("summary")
+    monkeypatch.setattr(summing, "_MANY_SPANS", 0)
+    assert serve(document).ask("summary") == together
+    assert (together["sections"][0]["title"], together["coming"]) == ("Findings", [])
 
 
 def test_the_first_parent_is_the_innermost_where_spans_overlap(serve):

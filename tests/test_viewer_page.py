@@ -15,6 +15,7 @@ from training import train
 from viewing import EPOCH_NS, pixels_of, stored
 
 import spanloom
+from spanloom.viewer import summing
 
 pytestmark = needs(shutil.which("chromium"), "install chromium")
 expect.set_options(timeout=30_000)
@@ -219,10 +220,10 @@ def test_moving_about(show):
     start, duration = timeline.view
     assert start < 2_200_000 < 2_300_000 < start + duration < start + 150_000
     page.keyboard.press("n")
-    expect(page.locator("#step")).to_have_text("step 3 of 3")
+    expect(page.locator("#step")).to_have_text("step 2 (0 to 2)")
     page.keyboard.press("p")
     page.keyboard.press("p")
-    expect(page.locator("#step")).to_have_text("step 1 of 3")
+    expect(page.locator("#step")).to_have_text("step 0 (0 to 2)")
 
     strip = page.locator("#overview").bounding_box()
     timeline.drag(*((strip["x"] + share * strip["width"], strip["y"] + 9) for share in (0.5, 0.75)))
@@ -319,7 +320,7 @@ def test_sql_rows_and_the_summary_link_to_the_timeline(show):
     assert 3_100_000 < timeline.view[0] < 3_200_000
     expect(page.locator("#rows")).to_be_visible()
     page.get_by_role("button", name="Summary").click()
-    page.get_by_label("ProfilerStep#1: 1 ms").click()
+    page.get_by_label("step 1 · ProfilerStep#1: 1 ms").click()
     timeline.expect_selected("ProfilerStep#1")
     page.go_back()
     page.locator("#summary tr", has_text="map_kernel").first.click()
@@ -507,6 +508,58 @@ def test_a_finding_leads_to_its_worst_case(show, load):
     timeline.settle()
     assert timeline.view[1] < 300_000
     assert show(trace, trace.analysis("findings")["link"][0].as_py()).view == timeline.view
+
+
+def test_the_summary_shows_what_is_ready_and_names_the_rest(show, load, monkeypatch):
+    gates = {name: threading.Event() for name in ("top", "findings", "shapes")}
+    summarize, analyze = summing.summarize, summing.analyze
+
+    def held_summarize(*given):
+        gates["top"].wait()
+        return summarize(*given)
+
+    def held_analyze(trace, names, *more):
+        if names[0] in gates:
+            gates[names[0]].wait()
+        if names == ["shapes"]:
+            raise spanloom.TraceError("no room left")
+        return analyze(trace, names, *more)
+
+    monkeypatch.setattr(summing, "_MANY_SPANS", 0)
+    monkeypatch.setattr(summing, "summarize", held_summarize)
+    monkeypatch.setattr(summing, "analyze", held_analyze)
+    timeline = show(load(train("blocking_sync")[0].document()))
+    page = timeline.page
+    coming, summary = page.locator(".coming b"), page.locator("#summary")
+    try:
+        page.get_by_role("button", name="Summary").click()
+        expect(coming).to_have_text("Working out: Time by name and by track")
+        expect(summary.locator("h2")).to_have_text(["Timeline"])
+        gates["top"].set()
+        expect(coming).to_have_text("Working out: Findings")
+        page.reload()
+        summary.locator("section", has_text="Most self time").locator("tbody tr").first.click()
+        expect(page.locator("#found")).to_contain_text("1 of ")
+        page.get_by_role("button", name="Summary").click()
+        expect(coming).to_have_text("Working out: Findings")
+        gates["findings"].set()
+        expect(coming).to_have_text("Working out: Operators by input shape")
+    finally:
+        for gate in gates.values():
+            gate.set()
+    expect(summary).to_contain_text("This page is not whole: no room left")
+    expect(coming).to_have_count(0)
+    expect(summary.locator(".findings")).to_contain_text("Blocking calls leave GPU 0 idle")
+
+
+def test_steps_have_the_numbers_that_the_analyses_give_them(show, load):
+    trace = load([span(f"ProfilerStep#{551 + n}", 100 * n, 90 + n) for n in range(3)])
+    (step,) = trace.analysis("steps", steps=1).to_pylist()
+    timeline = show(trace, "page=timeline")
+    timeline.page.get_by_role("button", name="Summary").click()
+    timeline.page.get_by_label(f"step 1 · {step['name']}").click()
+    timeline.expect_selected("ProfilerStep#552")
+    expect(timeline.page.locator("#step")).to_have_text("step 1 (0 to 2)")
 
 
 def test_two_runs_lie_one_above_the_other(show, load):

@@ -10,7 +10,7 @@ opened only if one of its pixels still shows something shorter.
 
 import cython
 import pyarrow as pa
-from cython.cimports.libc.math import NAN, fmax, fmin, isfinite, isnan
+from cython.cimports.libc.math import INFINITY, NAN, isfinite
 from cython.cimports.libc.stdint import int32_t, int64_t, uint8_t, uint64_t
 from cython.cimports.libc.string import memcpy, memset
 from cython.cimports.spanloom.model._columns import Memory, address_of
@@ -233,7 +233,7 @@ class Painter:
         """
         pixel: cython.int
         for pixel in range(self.width):
-            self.values[pixel] = Values(NAN, NAN, NAN)
+            self.values[pixel] = Values(INFINITY, -INFINITY, NAN)
             self.best[pixel].duration = -1
         self.carried = NAN
         piece: cython.pointer[Piece] = lanes.find(group, 0)
@@ -243,7 +243,7 @@ class Painter:
             while piece < end and piece.first < self.end:
                 if piece + 1 == end or piece[1].first >= self.start:
                     lay_out(cython.address(tree), lanes.nodes + piece.node, piece.count)
-                    self.plot_node(cython.address(tree), tree.top, 0, lanes, piece.event)
+                    self.plot_node(cython.address(tree), tree.top, 0, lanes, piece.event, False)
                 piece += 1
         row = bytearray(2 * self.width)
         out: cython.p_uchar = row
@@ -252,8 +252,10 @@ class Painter:
             has_samples: cython.bint = self.best[pixel].duration >= 0
             if has_samples and self.best[pixel].start == self.floors[pixel]:
                 self.carried = NAN  # it ends on the pixel's edge
-            out[2 * pixel] = level_of(fmin(own.low, self.carried), low, high)
-            out[2 * pixel + 1] = level_of(fmax(own.high, self.carried), low, high)
+            widen(own, self.carried, self.carried)
+            if own.low <= own.high:
+                out[2 * pixel] = level_of(own.low, low, high)
+                out[2 * pixel + 1] = level_of(own.high, low, high)
             if has_samples:
                 self.carried = own.last
         return row
@@ -268,22 +270,34 @@ class Painter:
         at: int64_t,
         lanes: Lanes,
         base: int64_t,
+        is_dense: cython.bint,
     ) -> cython.int:
+        """`is_dense` if most blocks around it are opened too, so that mapping them pays."""
         node: cython.pointer[Node] = tree.nodes[level] + at
         child: int64_t
         if self.plot_values(node.first, node.end, node.summary.values):
             return 0
         if level > 1:
+            is_dense = self.pixel_of(node.end) > self.pixel_of(node.first) + 1
             for child in range(at * FAN, min((at + 1) * FAN, tree.counts[level - 1])):
-                self.plot_node(tree, level - 1, child, lanes, base)
+                self.plot_node(tree, level - 1, child, lanes, base, is_dense)
             return 0
         count: int64_t = min(tree.counts[0] - at * BLOCK, BLOCK)
-        lanes.read(base + at * BLOCK, count, self.events)
-        for child in range(count):
-            time: int64_t = self.events[child].start
-            value: cython.double = value_of(self.events + child)
-            value = value if isfinite(value) else NAN
-            self.plot_values(time, time, Values(value, value, value))
+        sample: cython.pointer[Event] = lanes.events + base + at * BLOCK
+        if not is_dense:
+            lanes.read(base + at * BLOCK, count, self.events)
+            sample = self.events
+        end: cython.pointer[Event] = sample + count
+        while sample < end and sample.start < self.end:
+            first: int64_t = sample.start
+            edge: int64_t = self.ceilings[0 if first < self.start else self.pixel_of(first) + 1]
+            values: Values = Values(INFINITY, -INFINITY, NAN)
+            while sample < end and sample.start < edge:
+                value: cython.double = value_of(sample)
+                values.last = value if isfinite(value) else NAN
+                widen(cython.address(values), values.last, values.last)
+                sample += 1
+            self.plot_values(first, first, values)
         return 0
 
     @cython.cfunc
@@ -298,16 +312,25 @@ class Painter:
             if first < self.start or last >= self.ceilings[pixel + 1]:
                 return False
             own: cython.pointer[Values] = self.values + pixel
-            own[0] = Values(fmin(own.low, values.low), fmax(own.high, values.high), values.last)
+            widen(own, values.low, values.high)
+            own.last = values.last
             if self.best[pixel].duration < 0:
                 self.best[pixel] = Longest(first, 0, 0)
         return True
 
 
 @cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def widen(values: cython.pointer[Values], low: cython.double, high: cython.double) -> cython.void:
+    """Not a number changes nothing. `fmin` would be a call."""
+    values.low = low if low < values.low else values.low
+    values.high = high if high > values.high else values.high
+
+
+@cython.cfunc
 @cython.exceptval(check=False)
 def level_of(value: cython.double, low: cython.double, high: cython.double) -> uint8_t:
-    if isnan(value):
-        return 0
     share: cython.double = (value / 2 - low / 2) / (high / 2 - low / 2)  # halves cannot overflow
-    return 1 + cython.cast(uint8_t, fmin(fmax(share, 0), 1) * 254 + 0.5)
+    return 1 + cython.cast(uint8_t, (min(share, 1.0) if share > 0 else 0.0) * 254 + 0.5)

@@ -1,7 +1,5 @@
 """Time within an area, by name and by call path. Spans count only for their part inside it."""
 
-from heapq import heappush, heapreplace
-
 import cython
 import pyarrow as pa
 from cython.cimports.libc.stdint import INT64_MIN, int32_t, int64_t, uint8_t
@@ -11,11 +9,13 @@ from cython.cimports.spanloom.store._nesting import Open, Sweep
 from cython.cimports.spanloom.store._order import NAME_MASK, Event, Merger, end_of
 from cython.cimports.spanloom.viewer._lanes import Lanes, Piece, count_before
 
+from spanloom.store._order import sort
+
 Total = cython.struct(count=int64_t, total_ns=int64_t, self_ns=int64_t)
 Totals = cython.typedef(cython.pointer[Total])
-BY_ALL = cython.declare(cython.int, 0)
-BY_TOTAL = cython.declare(cython.int, 1)
-BY_SELF = cython.declare(cython.int, 2)
+Path = cython.struct(parent=int32_t, family=int32_t)
+Paths = cython.typedef(cython.pointer[Path])
+Numbers = cython.typedef(cython.pointer[int32_t])
 
 
 @cython.final
@@ -24,8 +24,13 @@ class Area(Sweep):
     """A path is its parent's number and a family of names. Past `most_paths`, none is added."""
 
     families: pa.Array
-    family: cython.pointer[int32_t]
-    paths: Labels
+    family: Numbers
+    most_paths: cython.Py_ssize_t
+    path_count: cython.Py_ssize_t
+    paths: Memory
+    firsts: Memory  # 1 more than each family's first path; most have no other, and need no hashing
+    others: Labels
+    other_numbers: Memory
     by_name: Memory
     by_path: Memory
 
@@ -35,9 +40,11 @@ class Area(Sweep):
         Sweep.__init__(self)
         self.finds_depths = False
         self.track_mask, self.from_ns, self.to_ns = 0, from_ns, to_ns
-        self.families, self.paths = families, Labels(most_paths)
-        self.family = cython.cast(cython.pointer[int32_t], address_of(families.buffers()[1]))
-        self.by_name, self.by_path = zeroed(len(families)), zeroed(most_paths + 1)
+        self.families, self.most_paths, self.paths = families, most_paths, Memory()
+        self.family = cython.cast(Numbers, address_of(families.buffers()[1]))
+        self.firsts, self.others, self.other_numbers = zeroed(4 * len(families)), Labels(), Memory()
+        self.by_name = zeroed(len(families) * cython.sizeof(Total))
+        self.by_path = zeroed(cython.sizeof(Total))  # the last is for what is left out
 
     def spans_of(self, lanes: Lanes, track: int64_t) -> Merger:
         """Ends the track before. The result must be fed to this area."""
@@ -61,15 +68,15 @@ class Area(Sweep):
         self.end_track()
         other.end_track()
         theirs = cython.cast(Totals, other.by_path.data)
-        if theirs[other.paths.most].count:
+        if theirs[other.path_count].count:
             return False
-        keys = cython.cast(cython.pointer[int32_t], other.paths.text.content.data)
+        paths = cython.cast(Paths, other.paths.data)
         held = Memory()
-        numbers = cython.cast(cython.pointer[int32_t], held.room(4 * other.paths.count))
+        numbers = cython.cast(Numbers, held.room(4 * other.path_count))
         at: cython.Py_ssize_t
-        for at in range(other.paths.count):
-            parent: int32_t = keys[2 * at]
-            numbers[at] = self.path(numbers[parent] if parent >= 0 else -1, keys[2 * at + 1])
+        for at in range(other.path_count):
+            parent: int32_t = paths[at].parent
+            numbers[at] = self.path(numbers[parent] if parent >= 0 else -1, paths[at].family)
             charge(cython.cast(Totals, self.by_path.data) + numbers[at], theirs[at])
         theirs = cython.cast(Totals, other.by_name.data)
         for at in range(len(self.families)):
@@ -91,10 +98,7 @@ class Area(Sweep):
             spans += totals[at].count
         top = [
             (totals[at].total_ns, totals[at].self_ns, totals[at].count, at)
-            for at in {
-                *largest(totals, count, most, BY_ALL),
-                *largest(totals, count, most, BY_SELF),
-            }
+            for at in {*largest(totals, count, most, False), *largest(totals, count, most, True)}
         ]
         return sorted(top, reverse=True), names, spans
 
@@ -104,13 +108,13 @@ class Area(Sweep):
         """
         self.end_track()
         totals = cython.cast(Totals, self.by_path.data)
-        keys = cython.cast(cython.pointer[int32_t], self.paths.text.content.data)
+        keys = cython.cast(Paths, self.paths.data)
         paths = {}
         at: cython.Py_ssize_t
-        for at in sorted(largest(totals, self.paths.count, most, BY_TOTAL)):
+        for at in sorted(largest(totals, self.path_count, most, False)):
             own = totals[at]
-            paths[at] = own.total_ns, own.self_ns, own.count, keys[2 * at], keys[2 * at + 1]
-        return paths, not totals[self.paths.most].count and len(paths) == self.paths.count
+            paths[at] = own.total_ns, own.self_ns, own.count, keys[at].parent, keys[at].family
+        return paths, not totals[self.path_count].count and len(paths) == self.path_count
 
     @cython.cfunc
     @cython.nogil
@@ -124,9 +128,28 @@ class Area(Sweep):
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def path(self, parent: int32_t, family: int32_t) -> cython.Py_ssize_t:
-        key = cython.declare(int32_t[2])
-        key[0], key[1] = parent, family
-        return self.paths.index(Slice(cython.cast(cython.pointer[uint8_t], key), 8))
+        key: Path = Path(parent, family)
+        first: Numbers = cython.cast(Numbers, self.firsts.data) + family
+        is_full: cython.bint = self.path_count == self.most_paths
+        if first[0]:
+            if cython.cast(Paths, self.paths.data)[first[0] - 1].parent == parent:
+                return first[0] - 1
+            known: cython.Py_ssize_t = self.others.count
+            self.others.most = known if is_full else known + 1
+            text: Slice = Slice(cython.cast(cython.pointer[uint8_t], cython.address(key)), 8)
+            other: cython.Py_ssize_t = self.others.index(text)
+            if other < known:
+                return cython.cast(Numbers, self.other_numbers.data)[other]
+        if is_full:
+            return self.path_count
+        if first[0]:
+            cython.cast(Numbers, self.other_numbers.extend(4))[0] = self.path_count
+        else:
+            first[0] = self.path_count + 1
+        cython.cast(Paths, self.paths.extend(cython.sizeof(Path)))[0] = key
+        cython.cast(Totals, self.by_path.extend(cython.sizeof(Total)))[0] = Total(0, 0, 0)
+        self.path_count += 1
+        return self.path_count - 1
 
     @cython.cfunc
     @cython.nogil
@@ -150,39 +173,29 @@ def charge(total: Totals, more: Total) -> cython.void:
 
 
 @cython.cfunc
-def largest(totals: Totals, count: cython.Py_ssize_t, most: int, ranking: cython.int) -> list:
-    """Of equals, the lower number wins; but by all three measures, the higher."""
-    heap: list = []
-    floor = Total(INT64_MIN, INT64_MIN, INT64_MIN)  # what the least in a full heap has
-    turn: cython.Py_ssize_t
-    for turn in range(count):
-        at: cython.Py_ssize_t = count - 1 - turn if ranking == BY_ALL else turn
-        own: Total = totals[at]
-        if not own.count:
-            continue
-        if ranking != BY_ALL:
-            own = Total(0, own.self_ns if ranking == BY_SELF else own.total_ns, 0)
-        if is_above(own, floor):
-            entry = own.total_ns, own.self_ns, own.count, -turn, at
-            (heapreplace if len(heap) == most else heappush)(heap, entry)
-            if len(heap) == most:
-                floor.total_ns, floor.self_ns, floor.count, _, _ = heap[0]
-    return [each[4] for each in heap]
+def largest(
+    totals: Totals, count: cython.Py_ssize_t, most: cython.Py_ssize_t, by_self: cython.bint
+) -> list:
+    """Of equals, the lower number wins. Candidates are events, since those can be sorted."""
+    room = pa.allocate_buffer(2 * most * cython.sizeof(Event))
+    best = cython.cast(cython.pointer[Event], address_of(room))
+    held: cython.Py_ssize_t = 0
+    floor: int64_t = -1
+    at: cython.Py_ssize_t
+    for at in range(count):
+        time_ns: int64_t = max(totals[at].self_ns if by_self else totals[at].total_ns, 0)
+        if time_ns > floor and totals[at].count:
+            best[held] = Event(0, -time_ns, 0, at)
+            held += 1
+            if held == 2 * most:
+                sort(room, False)
+                held, floor = most, -best[most - 1].start
+    sort(room[: held * cython.sizeof(Event)], False)
+    return [best[at].tag for at in range(min(held, most))]
 
 
 @cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
-def is_above(first: Total, second: Total) -> cython.bint:
-    if first.total_ns != second.total_ns:
-        return first.total_ns > second.total_ns
-    if first.self_ns != second.self_ns:
-        return first.self_ns > second.self_ns
-    return first.count > second.count
-
-
-@cython.cfunc
-def zeroed(count: cython.Py_ssize_t) -> Memory:
+def zeroed(size: cython.Py_ssize_t) -> Memory:
     memory = Memory()
-    memset(memory.extend(count * cython.sizeof(Total)), 0, count * cython.sizeof(Total))
+    memset(memory.extend(size), 0, size)
     return memory

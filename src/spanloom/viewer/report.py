@@ -1,6 +1,7 @@
 """What the summary page holds, in the viewer and in a report."""
 
 import base64
+from collections import defaultdict
 from itertools import groupby
 from typing import Any
 from urllib.parse import parse_qsl
@@ -8,30 +9,21 @@ from urllib.parse import parse_qsl
 import pyarrow as pa
 
 from spanloom.analysis import listing
-from spanloom.analysis.analyze import analyze, marked_steps
-from spanloom.analysis.catalogue import run_here
+from spanloom.analysis.analyze import marked_steps
 from spanloom.analysis.listing import DIFF_TITLES, TITLES
-from spanloom.analysis.summary import summarize
-from spanloom.analysis.workbook import Scope
+from spanloom.viewer import jobs
 from spanloom.viewer._paint import Painter
 from spanloom.viewer.asked import Asked
 from spanloom.viewer.index import Index
-from spanloom.viewer.scene import Scene
-from spanloom.viewer.sections import TOP, Row, section, series
+from spanloom.viewer.scene import Scene, Summed
+from spanloom.viewer.sections import Row, section, series
+from spanloom.viewer.summing import work_out
 
 _MOST_DEVICES, _MOST_LINES, _MOST_PLOTS = 128, 64, 2
 _STRIP_PIXELS, _STRIP_TRACKS, _STRIP_DEPTHS = 1400, 64, 3
 _TIMES = ["total_ns", "self_ns", "count", "p50_ns", "p99_ns"]
 _MOST_TILES, _HEAT = 1024, ["column", "row", "busy_share"]
 _AT_THE_END = ["raised", "stack", "last_finished", "last_step"]
-_UNSHOWN = (
-    "host",
-    "kernel_shapes",
-    "critical_pieces",
-    "op_statistic",
-    "step_trace_time",
-    "stream_idle",
-)
 
 
 def steps(scene: Scene, asked: Asked) -> list[Row]:
@@ -46,16 +38,29 @@ def steps(scene: Scene, asked: Asked) -> list[Row]:
     ]
 
 
-def summary(scene: Scene, asked: Asked | None = None) -> Row:
-    found = _as_rows(summarize(scene.trace, TOP))
-    (overview,) = found["overview"]
+def summary(scene: Scene, asked: Asked) -> Row:
+    with scene.summing:  # a second page waits for the first one's work
+        jobs.check()
+        if not (summed := scene.summed) or summed.coming:
+            summed = work_out(scene)
+    return page_of(scene, summed)
+
+
+def summary_so_far(scene: Scene, asked: Asked) -> Row | None:
+    """While `summary` is at work. None if the page knows as much: that `left` turns are left."""
+    summed = scene.summed
+    return page_of(scene, summed) if summed and len(summed.coming) != asked.number("left") else None
+
+
+def page_of(scene: Scene, summed: Summed) -> Row:
+    found, outline = _as_rows(summed.tables), scene.index.outline
+    counts = {name: scene.trace.row_count(name) for name in ("spans", "tracks", "marks", "samples")}
+    at_once = {"duration_ns": int(outline["end"]) - int(outline["origin"]), **counts}
+    (overview,) = found["overview"] or [at_once]
     if comparison := scene.snapshot.comparison:
         first, later = _compared(_as_rows(comparison)), list[Row]()
     else:
-        names = [name for name in TITLES if name not in _UNSHOWN]
-        first, later = _analysed(
-            _as_rows(analyze(scene.trace, names, Scope(), scene.snapshot.run or run_here))
-        )
+        first, later = _analysed({name: found[name] for name in TITLES})
     stacks = [_track(row, at=str(row["since_ns"])) for row in found["open_spans"]]
     whole_ns = max(1, int(overview["duration_ns"]))
     tracks = [_track(row) | {"busy_share": row["busy_ns"] / whole_ns} for row in found["tracks"]]
@@ -80,17 +85,19 @@ def summary(scene: Scene, asked: Asked | None = None) -> Row:
         section(
             "Counters", counters, "counter", columns=["unit", "min", "mean", "max", "last", "count"]
         ),
-        section("Notices", found["notices"], "kind", most=_MOST_LINES),
+        section("Notices", outline["notices"], "kind", most=_MOST_LINES),
     ]
-    figures = ("duration_ns", "spans", "tracks", "marks", "samples", "unfinished")
+    figures = (*at_once, "unfinished")
     return {
-        "figures": [[name, str(overview[name])] for name in figures if overview[name]],
+        "figures": [[name, str(overview[name])] for name in figures if overview.get(name)],
         "sections": [each for each in sections if each["rows"]],
+        "coming": summed.coming,
     }
 
 
 def _as_rows(tables: dict[str, pa.Table]) -> dict[str, list[Row]]:
-    return {name: table.to_pylist() for name, table in tables.items()}
+    """A table that is not there yet has none."""
+    return defaultdict(list, {name: table.to_pylist() for name, table in tables.items()})
 
 
 def _analysed(found: dict[str, list[Row]]) -> tuple[list[Row], list[Row]]:
@@ -126,6 +133,8 @@ def _analysed(found: dict[str, list[Row]]) -> tuple[list[Row], list[Row]]:
             lambda row: row["step"],
         )
     ]
+    for row in slowest:
+        row["step"] = f"step {row['step']} · {row['name']}"
     levels = [
         series(f"Memory: {_place(peak, peak['name'])}", points, "name", "level_bytes")
         for peak in found["memory"][:_MOST_PLOTS]
@@ -151,7 +160,7 @@ def _analysed(found: dict[str, list[Row]]) -> tuple[list[Row], list[Row]]:
             section(title, tiles, "tile", columns=_HEAT, most=_MOST_TILES, chart="heat")
             for title, tiles in list(listing.arrays_of(found["tiles"]).items())[:_MOST_PLOTS]
         ),
-        series("Step time", slowest, "name", "time_ns"),
+        series("Step time", slowest, "step", "time_ns"),
     ]
     later = [
         named("stragglers", "step", "wait_ns"),

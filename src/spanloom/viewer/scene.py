@@ -32,6 +32,13 @@ class Snapshot(NamedTuple):
     comparison: dict[str, pa.Table] | None  # for two runs, one above the other
 
 
+class Summed(NamedTuple):
+    """The summary page's tables so far, and the titles of the work that is left, in its order."""
+
+    tables: dict[str, pa.Table]
+    coming: list[str]
+
+
 class Scene:
     """Closes its snapshot once nothing refers to it, so a request can outlast a newer scene."""
 
@@ -46,6 +53,8 @@ class Scene:
         except BaseException:
             self.close()
             raise
+        self.summed: Summed | None = None
+        self.summing = threading.Lock()
         self._lock = threading.Lock()
         self._database: duckdb.DuckDBPyConnection | None = None
         self._matches: tuple[str, pa.Buffer | None] = "", None

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from spanloom.model import engine
@@ -9,8 +10,9 @@ from spanloom.viewer.asked import Asked
 from spanloom.viewer.scene import Scene
 
 _PAGE_ROWS = 200
-_BUCKETS, _MOST_SIGHTINGS = 512, 20_000
+_BUCKETS, _MOST_ROWS = 512, 2048
 _LONGEST_NAME = 2000  # a link holds no more of one
+_LABEL = re.compile(r"(\w+)<(\w+|…)>")
 
 
 def search(scene: Scene, asked: Asked) -> list[tuple[str, str, str]]:
@@ -38,59 +40,91 @@ def search(scene: Scene, asked: Asked) -> list[tuple[str, str, str]]:
 
 
 def count(scene: Scene, asked: Asked) -> dict[str, Any]:
-    """How many matches there are, and how many of them come before `time`."""
-    ((total, before),) = scene.rows(
-        f"""SELECT count(*), count(*) FILTER (time < {asked.number("time")})
-            FROM ({" UNION ALL ".join(f"FROM {each}" for each in _matches(scene, asked))})""",
-    )
-    return {"total": total, "before": before}
-
-
-def sightings(scene: Scene, asked: Asked) -> dict[str, list[Any]]:
-    """Where matches start, in the view and in the whole: a longer span may hide them."""
-    start_ns, duration_ns = asked.number("start"), asked.number("duration", 1, 1 << 64)
+    """How many matches there are, how many come before `time`, and where in the whole they are."""
     first_ns, last_ns = (int(scene.index.outline[key]) for key in ("start", "end"))
-
-    def bucket(from_ns: int, length_ns: int) -> str:
-        share = f"(time::HUGEINT - {from_ns})::DOUBLE / {length_ns}"
-        return f"if({share} >= 0 AND {share} < 1, floor({share} * {_BUCKETS}) / {_BUCKETS}, NULL)"
-
     found = scene.rows(f"""
-        SELECT track_id, seen, whole
-        FROM (SELECT track_id, {bucket(start_ns, duration_ns)} AS seen,
-                     {bucket(first_ns, last_ns - first_ns + 1)} AS whole
-              FROM ({" UNION ALL ".join(f"FROM {each}" for each in _matches(scene, asked))}))
-        GROUP BY GROUPING SETS ((track_id, seen), (whole))
-        ORDER BY whole NULLS LAST, track_id LIMIT {_MOST_SIGHTINGS}""")
+        SELECT if(time BETWEEN {first_ns} AND {last_ns}, {_bucket(first_ns, last_ns)}, NULL),
+               count(*), count(*) FILTER (time < {asked.number("time")})
+        FROM ({_all_matches(scene, asked)})
+        GROUP BY 1 ORDER BY 1""")
     return {
-        "seen": [(track, seen) for track, seen, _ in found if seen is not None],
-        "whole": [whole for _, _, whole in found if whole is not None],
+        "total": sum(total for _, total, _ in found),
+        "before": sum(before for _, _, before in found),
+        "whole": [bucket / _BUCKETS for bucket, _, _ in found if bucket is not None],
     }
+
+
+def sightings(scene: Scene, asked: Asked) -> list[tuple[int, list[float]]]:
+    """Where in the view matches start, on each of `rows`: a longer span may hide them."""
+    first_ns = asked.number("start")
+    last_ns = first_ns + asked.number("duration", 1, (1 << 63) - first_ns) - 1
+    # A folded group has all its tracks on one row, which the first of them stands for.
+    rows = [row.tracks() for row in asked.parts("rows", _MOST_ROWS)]
+    if not (firsts := {track: row[0] for row in rows for track in row}):
+        return []
+    within = f"""time BETWEEN {first_ns} AND {last_ns}
+                 AND track_id BETWEEN {min(firsts)} AND {max(firsts)}"""
+    return scene.rows(f"""
+        SELECT first, list(bucket / {_BUCKETS} ORDER BY bucket) FROM (
+            SELECT DISTINCT first, {_bucket(first_ns, last_ns)} AS bucket
+            FROM ({_all_matches(scene, asked)} WHERE {within})
+            JOIN (SELECT unnest({_listed(firsts)}) AS track_id,
+                         unnest({_listed(firsts.values())}) AS first) USING (track_id))
+        GROUP BY first ORDER BY first""")
+
+
+def _listed(numbers: Iterable[int]) -> str:
+    """As text, since thousands of literals are slow to parse."""
+    return f"'{list(numbers)}'::BIGINT[]"
+
+
+def _bucket(first_ns: int, last_ns: int) -> str:
+    """SQL for which of the equal parts of that stretch holds `time`."""
+    length_ns = last_ns - first_ns + 1
+    time = "time" if length_ns < 1 << 63 else "time::HUGEINT"  # which is slow
+    share = f"({time} - ({first_ns})::BIGINT)::DOUBLE / {length_ns}::DOUBLE"
+    return f"floor({share} * {_BUCKETS})::INTEGER"
 
 
 def pattern_of(text: str) -> str:
     """A name in quotes is exact. A shortened C++ label finds the names that it stands for."""
-    if len(text) > 1 and text[0] == text[-1] == '"':
+    if _is_quoted(text):
         return f"^{_escaped(text[1:-1])}{'' if len(text) > _LONGEST_NAME else '$'}"
-    if label := re.fullmatch(r"(\w+)<(\w+|…)>", text):
+    if label := _LABEL.fullmatch(text):
         return f"(?i){label[1]}<.*{label[2].strip('…')}"
     return text and f"(?i){_escaped(text)}"
+
+
+def _test(column: str, text: str) -> str:
+    """SQL for `pattern_of`. DuckDB tries a pattern on every row, and the rest on each name once."""
+    if _is_quoted(text):
+        test = "starts_with({}, {})" if len(text) > _LONGEST_NAME else "{} = {}"
+        return test.format(column, engine.literal(text[1:-1]))
+    if text.isascii() and not _LABEL.fullmatch(text):
+        return f"contains(lower({column}), {engine.literal(text.lower())})"
+    return f"regexp_matches({column}, {engine.literal(pattern_of(text))})"
+
+
+def _is_quoted(text: str) -> bool:
+    return len(text) > 1 and text[0] == text[-1] == '"'
 
 
 def _escaped(text: str) -> str:
     return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", text)
 
 
+def _all_matches(scene: Scene, asked: Asked) -> str:
+    return "FROM (FROM {} UNION ALL FROM {})".format(*_matches(scene, asked))
+
+
 def _matches(scene: Scene, asked: Asked) -> tuple[str, str]:
     text = asked.text("find")
-    tests = {"name": pattern_of(text)}
+    holds = _test("name", text)
     if asked.has("everywhere"):
         args = "args" if text.isascii() else "coalesce(try(json(args)), args)"  # without escapes
         as_json = json.dumps(text, ensure_ascii=False)[1:-1]
-        tests |= {"category": tests["name"], args: f"(?i){_escaped(text)}|{_escaped(as_json)}"}
-    holds = " OR ".join(
-        f"regexp_matches({column}, {engine.literal(pattern)})" for column, pattern in tests.items()
-    )
+        pattern = engine.literal(f"(?i){_escaped(text)}|{_escaped(as_json)}")
+        holds += f" OR {_test('category', text)} OR regexp_matches({args}, {pattern})"
     marks = f"(SELECT *, -row_number() OVER () AS place FROM {scene.trace.in_order('marks')})"
     spans = scene.trace.stored("spans")
     return (

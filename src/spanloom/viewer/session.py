@@ -31,6 +31,7 @@ _QUESTIONS = {
     "totals": "area",
     "steps": "report",
     "summary": "report",
+    "summary_so_far": "report",
 }
 # Of these, a page wants only its latest.
 _SLOW = ("flows", "search", "count", "sightings", "totals", "sql")

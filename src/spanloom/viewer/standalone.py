@@ -10,8 +10,9 @@ from pathlib import Path
 
 from spanloom.model.errors import TraceError, naming
 from spanloom.store.drafts import drafted
-from spanloom.viewer.report import summary
+from spanloom.viewer.report import page_of
 from spanloom.viewer.scene import Scene, Snapshot
+from spanloom.viewer.summing import work_out
 
 _PAGE = Path(__file__).with_name("page")
 _IMPORT = re.compile(r'from "\./([\w.]+)"')
@@ -46,9 +47,10 @@ def write_report(snapshot: Snapshot, path: Path) -> None:
                     raise TraceError(f"{path}: exists and is not a report; choose another name")
     scene = Scene(snapshot)
     try:
-        data = json.dumps(summary(scene), separators=(",", ":")).replace("<", "\\u003c")
+        page = page_of(scene, work_out(scene))
     finally:
         scene.close()
+    data = json.dumps(page, separators=(",", ":")).replace("<", "\\u003c")
     modules = _modules("standalone.js", {})
     imports = json.dumps({"imports": modules})
     document = _DOCUMENT.format(

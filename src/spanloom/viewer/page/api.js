@@ -30,6 +30,11 @@ export async function ask(question, fields = {}) {
   return (await send(question, fields)).json();
 }
 
+/** @param {number} ms */
+export function sleep(ms) {
+  return new Promise((resolve) => setTimeout(resolve, ms));
+}
+
 /** For a part of the page that wants only the answer to its latest request. */
 export function latest() {
   let count = 0;

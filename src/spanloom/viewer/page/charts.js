@@ -203,5 +203,19 @@ export function drawSummary(summary, follow) {
       section.note && faint(section.note),
     );
   });
-  fill(byId("summary"), make("section", { className: "figures" }, ...figures), ...sections);
+  const [next, ...later] = summary.coming;
+  const coming =
+    next &&
+    make(
+      "section",
+      { className: "across coming", role: "status" },
+      make("progress"),
+      make("b", {}, `Working out: ${next}`),
+      later.length > 0 && faint(`Then: ${later.join(" · ")}`),
+    );
+  const top = make("section", { className: "figures" }, ...figures);
+  const failure =
+    summary.failure &&
+    make("section", { className: "across warning" }, `This page is not whole: ${summary.failure}`);
+  fill(byId("summary"), top, coming, failure, ...sections);
 }

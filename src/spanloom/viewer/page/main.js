@@ -7,7 +7,7 @@ import "./area.js";
 import "./sql.js";
 import "./summary.js";
 import { follow, restore } from "./address.js";
-import { ask, SILENCE, Superseded } from "./api.js";
+import { ask, SILENCE, Superseded, sleep } from "./api.js";
 import { byId, tabs } from "./dom.js";
 import { counted } from "./format.js";
 import { followRecording } from "./live.js";
@@ -17,11 +17,6 @@ import { machineName } from "./tree.js";
 
 const PROGRESS_MS = 250;
 const showPage = tabs("pages", (page) => state.outline && follow({ page }));
-
-/** @param {number} ms */
-function sleep(ms) {
-  return new Promise((resolve) => setTimeout(resolve, ms));
-}
 
 async function showProgress() {
   for (await sleep(PROGRESS_MS); !byId("opening").hidden; await sleep(PROGRESS_MS)) {

@@ -82,10 +82,11 @@ export function drawSightings({ context, width }) {
   const { sightings } = state;
   if (!sightings) return;
   context.fillStyle = colours.accent;
-  for (const [track, share] of sightings.seen) {
+  for (const [track, shares] of sightings.seen) {
     const placed = layout.places.get(track);
     const [top, size] = placed ? seenPart(placed) : [0, 0];
-    if (size) context.fillRect(xOf(timeAt(share, sightings.view), width), top, 4, 4);
+    for (const share of size ? shares : [])
+      context.fillRect(xOf(timeAt(share, sightings.view), width), top, 4, 4);
   }
 }
 

@@ -51,7 +51,7 @@ export function drawOverview() {
       context.fillRect(xOf(gap.start), 0, Math.max(xOf(gap.end) - xOf(gap.start), 2), 3);
   }
   context.fillStyle = colours.ink;
-  for (const share of state.sightings?.whole ?? [])
+  for (const share of state.matchesAt)
     context.fillRect(first + share * (last - first), height - 4, 3, 4);
   if (left > 0 || right < width) {
     Object.assign(context, { strokeStyle: colours.ink, lineWidth: 1.5 });

@@ -53,9 +53,11 @@ export function drawRuler() {
     context.fillStyle = number % 2 ? colours.line : colours.grid;
     context.fillRect(left, ROW + 1, Math.max(right - left - 1, 2), ROW - 3);
     context.fillStyle = colours.faint;
-    const isRoomy = textWidth(context, each.name) + 8 < right - left;
-    const label = isRoomy ? each.name : each.name.replace(/^\D+/, "");
-    if (textWidth(context, label) + 8 < right - left) write(context, label, left, right, 1.5 * ROW);
+    // Never the number in its name alone, which need not be the one that `--steps` takes.
+    const label = [`step ${number} · ${each.name}`, `step ${number}`, String(number)].find(
+      (text) => textWidth(context, text) + 8 < right - left,
+    );
+    if (label) write(context, label, left, right, 1.5 * ROW);
   }
   const area = state.draft ?? state.area;
   if (area) drawLength(context, width, area.start, area.end);

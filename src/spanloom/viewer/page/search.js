@@ -3,6 +3,7 @@
 import { ask, latest } from "./api.js";
 import { byId, inputById } from "./dom.js";
 import { count } from "./format.js";
+import { layout, visibleItems } from "./layout.js";
 import { select } from "./selection.js";
 import { on, state, update } from "./state.js";
 import { shareOf, timesOf } from "./view.js";
@@ -39,6 +40,7 @@ class Search {
 
   async count() {
     this.counts = await newestCount(ask("count", { ...this.#terms, time: this.#began }));
+    if (this === search) update({ matchesAt: this.counts.whole });
     this.#tell();
   }
 
@@ -110,17 +112,28 @@ const newestSightings = latest();
 
 async function sight() {
   const { view, find, isFindEverywhere: everywhere } = state;
-  const found = await newestSightings(
-    find ? ask("sightings", { ...view, find, everywhere }) : null,
+  const seen = await newestSightings(
+    find ? ask("sightings", { ...view, find, everywhere, rows: rowsNearby() }) : null,
   );
-  update({ sightings: found && { ...found, view } });
+  update({ sightings: seen && { seen, view } });
 }
 
-on(["find", "isFindEverywhere"], () => update({ sightings: null }));
-on(["find", "isFindEverywhere", "view"], () => {
+/** The tracks that each item stands for, on screen and half a screen around it. */
+function rowsNearby() {
+  return visibleItems(innerHeight / 2).map((placed) => ({
+    tracks: placed.item.tracks.map(({ id }) => id).filter((id) => layout.places.get(id) === placed),
+  }));
+}
+
+function sightSoon() {
   clearTimeout(sighting);
   sighting = setTimeout(sight, TYPING_MS);
-});
+}
+
+on(["find", "isFindEverywhere"], () => update({ sightings: null, matchesAt: [] }));
+on(["find", "isFindEverywhere", "view", "toggled", "pinned", "filter", "page"], sightSoon);
+byId("scroller").addEventListener("scroll", sightSoon);
+addEventListener("resize", sightSoon);
 on(["outline"], () => search?.counts && search.count());
 box.oninput = () => {
   clearTimeout(typing);

@@ -10,7 +10,9 @@ export const state = {
   filter: "",
   find: "",
   isFindEverywhere: false,
-  sightings: /** @type {(Answers["sightings"] & {view: View}) | null} */ (null),
+  sightings: /** @type {{seen: Answers["sightings"], view: View} | null} */ (null),
+  /** Shares of the whole trace at which matches start. */
+  matchesAt: /** @type {number[]} */ ([]),
   query: "",
   hovered: /** @type {TraceEvent | null} */ (null),
   selected: /** @type {Details | null} */ (null),

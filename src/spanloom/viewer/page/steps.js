@@ -2,7 +2,7 @@
 
 import { ask } from "./api.js";
 import { byId } from "./dom.js";
-import { count, counted } from "./format.js";
+import { counted } from "./format.js";
 import { on, state, update } from "./state.js";
 import { isSame, setView, timeAt, wholeView, widened } from "./view.js";
 
@@ -79,9 +79,8 @@ on(["steps", "view"], () => {
   const [here, total] = [current(), state.steps.length];
   byId("steps").hidden = !total;
   const isWhole = here === null || (total > 1 && isSame(state.view, wholeView()));
-  byId("step").textContent = isWhole
-    ? counted(total, "step")
-    : `step ${count(here + 1)} of ${count(total)}`;
+  // From 0, as `--steps` and the analyses number them.
+  byId("step").textContent = isWhole ? counted(total, "step") : `step ${here} (0 to ${total - 1})`;
 });
 byId("step-previous").onclick = () => goToStep(-1);
 byId("step-next").onclick = () => goToStep(1);

@@ -80,7 +80,7 @@ on(
   ["outline", "view", "toggled", "pinned", "filter", "find", "isFindEverywhere", "theme", "page"],
   renew,
 );
-on(["steps", "sightings", "hovered", "selected", "flows", "area", "draft"], redraw);
+on(["steps", "sightings", "matchesAt", "hovered", "selected", "flows", "area", "draft"], redraw);
 byId("scroller").addEventListener("scroll", renew);
 new ResizeObserver(() => {
   resize();

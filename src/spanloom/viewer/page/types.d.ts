@@ -153,12 +153,15 @@ interface Answers {
   details: Details | null;
   flows: Flows;
   search: Match[];
-  count: { total: number; before: number };
-  /** Tracks with shares of the view, and shares of the whole. */
-  sightings: { seen: [number, number][]; whole: number[] };
+  /** `whole` has the shares of the whole trace at which matches start. */
+  count: { total: number; before: number; whole: number[] };
+  /** Tracks, with the shares of the view at which matches start. */
+  sightings: [number, number[]][];
   totals: Totals;
   steps: Step[];
-  summary: { figures: [string, string][]; sections: Section[] };
+  /** `coming` has the titles of what is still being worked out, in its order. */
+  summary: { figures: [string, string][]; sections: Section[]; coming: string[]; failure?: string };
+  summary_so_far: Answers["summary"] | null;
   sql: SqlResult;
 }
 
