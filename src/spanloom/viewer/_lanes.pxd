@@ -47,6 +47,7 @@ cdef class Lanes:
     cdef Piece* pieces
     cdef Piece* end
     cdef int read(self, int64_t first, int64_t count, Event* target) except -1 nogil
+    cdef void expect(self, int64_t first, int64_t count) noexcept nogil
     cdef Piece* find(self, int64_t group, int64_t depth) noexcept nogil
     cdef Event* before(self, int64_t group, int64_t depth, int64_t start, int64_t tag,
                        Event** after) noexcept nogil

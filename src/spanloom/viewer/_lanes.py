@@ -11,16 +11,20 @@ file and the levels of a tree over them in another. A table sorted by lane and t
 | sample | unused | unused | the bits of its value |
 """
 
+import mmap
+
 import cython
 import pyarrow as pa
 from cython.cimports.libc.stdint import INT64_MAX, INT64_MIN, int64_t
 from cython.cimports.libc.string import memcpy
+from cython.cimports.posix.mman import MADV_WILLNEED, madvise
 from cython.cimports.posix.unistd import pread
 from cython.cimports.spanloom.model._columns import address_of
 from cython.cimports.spanloom.store._order import NAME_MASK, ROW_SHIFT, UNFINISHED, Event
 from cython.cimports.spanloom.viewer._lanes import BLOCK, FAN, Node, Piece, Tree
 
 Events = cython.typedef(cython.pointer[Event])
+PAGE_BYTES = cython.declare(cython.size_t, mmap.PAGESIZE)
 
 
 def lay_out(tree: cython.pointer[Tree], nodes: cython.pointer[Node], count: int64_t) -> cython.void:
@@ -70,6 +74,13 @@ class Lanes:
             with cython.gil:
                 raise OSError("the index in the cache cannot be read")
         return 0
+
+    def expect(self, first: int64_t, count: int64_t) -> cython.void:
+        """Have the disk fetch events that are not in memory, and do not wait for it."""
+        start: cython.size_t = cython.cast(cython.size_t, self.events + first)
+        before: cython.size_t = start % PAGE_BYTES
+        size: cython.size_t = before + count * cython.sizeof(Event)
+        madvise(cython.cast(cython.p_void, start - before), size, MADV_WILLNEED)
 
     def find(self, group: int64_t, depth: int64_t) -> cython.pointer[Piece]:
         """The lane's first piece, or else that of the next lane."""

@@ -203,12 +203,17 @@ class Painter:
                     found += self.may_change(nodes + at)
             self.opened.size = 0
             memcpy(self.opened.extend(8 * found), children, 8 * found)
-        return self.paint_blocks(lanes, base, tree.counts[0])
+        # From a disk, blocks come several times sooner if all are asked for before any is awaited.
+        if self.opened.size > 8:
+            self.paint_blocks(lanes, base, tree.counts[0], True)
+        return self.paint_blocks(lanes, base, tree.counts[0], False)
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def paint_blocks(self, lanes: Lanes, base: int64_t, total: int64_t) -> cython.int:
+    def paint_blocks(
+        self, lanes: Lanes, base: int64_t, total: int64_t, is_notice: cython.bint
+    ) -> cython.int:
         """Those that were opened. Neighbours are read together."""
         block = cython.cast(Numbers, self.opened.data)
         end: Numbers = block + self.opened.size // 8
@@ -218,10 +223,13 @@ class Painter:
             while block + 1 < end and block[1] - block[0] < 3 and block[1] < first + READ_BLOCKS:
                 block += 1
             count: int64_t = min((block[0] + 1) * BLOCK, total) - first * BLOCK
+            block += 1
+            if is_notice:
+                lanes.expect(base + first * BLOCK, count)
+                continue
             lanes.read(base + first * BLOCK, count, self.events)
             for at in range(count):
                 self.paint(self.events[at].start, self.events[at].duration, self.events[at].tag)
-            block += 1
         return 0
 
     def plot(
