@@ -4,6 +4,7 @@ import gzip
 import json
 import random
 import shutil
+from collections import Counter
 
 import pytest
 from support import event, rows, span
@@ -145,9 +146,30 @@ def test_an_area_counts_only_what_is_inside_and_folds_steps(serve, monkeypatch):
         ("op", 2, "9000", "9000", 0),
     ]
     assert {row["name"]: row["self"] for row in found["names"]}["ProfilerStep#0"] == "2000"
-    monkeypatch.setattr(area, "_MOST_PATHS", 1)
-    cut = client.ask("totals", start=5000, end=21_000, tracks=[0])
-    assert (cut["names"], cut["is_flame_whole"]) == (found["names"], False)
+    for limit in ("_MOST_PATHS", "_SHOWN_LEVELS"):
+        with monkeypatch.context() as patch:
+            patch.setattr(area, limit, 1)
+            cut = client.ask("totals", start=5000, end=21_000, tracks=[0])
+        assert cut == found | {"flame": found["flame"][:1], "is_flame_whole": False}
+
+
+@pytest.mark.parametrize("most_paths", [7, 1000])
+def test_a_flame_graph_has_each_path_once(serve, monkeypatch, most_paths):
+    source = random.Random(most_paths)
+    stacks = ["".join(source.choices("abc", k=4)) for _ in range(50)]
+    events = [
+        span(name, 10 * n + depth, 9 - 2 * depth)
+        for n, stack in enumerate(stacks)
+        for depth, name in enumerate(stack)
+    ]
+    monkeypatch.setattr(area, "_MOST_PATHS", most_paths)
+    paths = {-1: ""}
+    flame = serve(events).ask("totals", start=0, end=10**6, tracks=[0])["flame"]
+    for place, box in enumerate(flame):
+        paths[place] = paths[box["parent"]] + box["name"]
+    expected = Counter(stack[:size] for stack in stacks for size in range(1, 5))
+    found = [(paths[place], box["count"]) for place, box in enumerate(flame)]
+    assert found == list(expected.items())[:most_paths]
 
 
 @pytest.mark.parametrize("most_paths", [5, 20, 1000])

@@ -54,11 +54,15 @@ class Area(Sweep):
         while piece < lanes.end and piece.group == track:
             if piece.first < self.to_ns and piece.end >= self.from_ns:
                 events: cython.pointer[Event] = lanes.events + piece.event
-                first = events + count_before(events, piece.count, self.from_ns, INT64_MIN)
+                first, end = events, events + piece.count
+                if piece.first < self.from_ns:
+                    first += count_before(events, piece.count, self.from_ns, INT64_MIN)
+                if piece.end >= self.to_ns:
+                    end = events + count_before(events, piece.count, self.to_ns, INT64_MIN)
                 before = first - 1 if first > events else first
                 if before < first and end_of(before.start, before.duration) > self.from_ns:
                     first = before
-                merger.add(first, events + count_before(events, piece.count, self.to_ns, INT64_MIN))
+                merger.add(first, end)
             piece += 1
         return merger
 

@@ -15,7 +15,7 @@ from spanloom.viewer.index import Index
 from spanloom.viewer.scene import Scene
 
 _MOST_PATHS = 1 << 18
-_SHOWN_NAMES, _SHOWN_PATHS = 500, 10_000
+_SHOWN_NAMES, _SHOWN_PATHS, _SHOWN_LEVELS = 500, 10_000, 400
 _STEP_ROWS, _THREAD_ROWS = 1 << 19, 1 << 20
 
 
@@ -36,10 +36,10 @@ def totals(scene: Scene, asked: Asked) -> dict[str, Any]:
 
     shown, name_count, span_count = area.names(_SHOWN_NAMES)
     paths, is_whole = area.call_paths(_SHOWN_PATHS)
-    places, flame = {-1: -1}, list[dict[str, Any]]()
+    places, levels, flame = {-1: -1}, {-1: 0}, list[dict[str, Any]]()
     for number, (total_ns, self_ns, count, parent, name) in paths.items():
-        if parent in places:  # a parent has the lower number
-            places[number] = len(flame)
+        if levels.get(parent, _SHOWN_LEVELS) < _SHOWN_LEVELS:  # a parent has the lower number
+            places[number], levels[number] = len(flame), levels[parent] + 1
             flame.append(described(total_ns, self_ns, count, name) | {"parent": places[parent]})
     return {
         "spans": span_count,

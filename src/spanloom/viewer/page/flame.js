@@ -6,7 +6,6 @@ import { counted, duration, percent } from "./format.js";
 import { colourOf, colours } from "./theme.js";
 
 const ROW = 17;
-const MOST_ROWS = 400;
 
 /** @typedef {{path: Total, children: Box[], parent: Box | null, depth: number, left: number, size: number}} Box */
 
@@ -38,7 +37,7 @@ function boxesOf(paths) {
       left += child.size;
     }
   }
-  return boxes.filter((box) => box.depth < MOST_ROWS);
+  return boxes;
 }
 
 /** @param {Totals["flame"]} paths */
