@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <map>
@@ -13,6 +14,20 @@
 using namespace armnn;
 
 static void print_clock() { std::cout << std::chrono::steady_clock::now().time_since_epoch().count() << std::endl; }
+
+// Waits until Arm NN's other threads sleep. If they fall behind, it runs out of buffers and throws.
+static void settle() {
+    for (int calm = 0; calm < 2;) {
+        int running = 0;
+        for (auto &task : std::filesystem::directory_iterator("/proc/self/task")) {
+            std::string stat;
+            std::getline(std::ifstream(task.path() / "stat"), stat);
+            running += stat.find(") R ") != std::string::npos;
+        }
+        calm = running > 1 ? 0 : calm + 1;
+        if (!calm) usleep(200);
+    }
+}
 
 int main(int count, char **words) {
     std::map<std::string, std::string> flags;
@@ -31,8 +46,7 @@ int main(int count, char **words) {
     options.m_ProfilingOptions.m_FileOnly = flags.count("file");
     options.m_ProfilingOptions.m_OutgoingCaptureFile = flags["file"];
     IRuntimePtr runtime = IRuntime::Create(options);
-    // Create returns once acknowledged, before its other thread has obeyed "timeline on".
-    if (flags.count("timeline-off")) usleep(300000);
+    settle();  // Create returns once acknowledged, before "timeline on" is obeyed
 
     unsigned width = flags.count("width") ? std::stoul(flags["width"]) : 256;
     TensorInfo shape(TensorShape({1, width}), DataType::Float32);
@@ -61,6 +75,7 @@ int main(int count, char **words) {
         }
         runtime->EnqueueWorkload(id, {{0, ConstTensor(shape, in.data())}}, {{0, Tensor(shape, out.data())}});
         atol(words[2]) ? usleep(atol(words[2])) : sched_yield();
+        if (atol(words[2])) settle();
     }
     print_clock();
     if (flags.count("json")) {
