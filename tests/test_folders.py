@@ -94,6 +94,12 @@ def test_a_file_of_a_set_is_a_part_of_it():
     assert count("x") == 2
 
 
+def test_decoded_words_count_once_beside_their_file(corpus, run):
+    words = put("d/words.txt", (corpus / "amd/aie/core-events.txt").read_bytes())
+    assert run("aie", "decode", words, "-o", "d/run.loom").returncode == 0
+    assert count() == count("d/run.loom")
+
+
 def test_an_xrt_run_with_no_time_of_day_starts_with_those_that_have_one():
     xrt_run("d/rank0", EPOCH_NS + 10**9)
     xrt_run("d/rank1")

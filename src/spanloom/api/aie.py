@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from spanloom.export import origins
 from spanloom.formats.aie.context import Choices
 from spanloom.formats.aie.reader import read_files
 from spanloom.formats.tracks import TrackList
@@ -21,5 +22,6 @@ def decode(paths: Sequence[Path], target: Path, choices: Choices) -> None:
             writer.add(tracks.batch())
             writer.add(notices.batch())
             writer.finish(paths[0].name, "aie", metadata)
+        origins.note(folder, origins.of_files(paths))
 
     folders.create(target, fill)

@@ -27,6 +27,7 @@ from spanloom.store.order import Order
 from spanloom.store.stored import StoredTrace
 
 _MOST_SLICES = 100_000
+_HELD_BYTES = 48 << 20  # of sorted events, which wait beside the text being encoded
 _CARRIED_BYTES = 160  # beside its name and unit
 
 
@@ -69,7 +70,7 @@ class _Slicer:
         opening = len(chrome.opening(self._layout, slice=[_MOST_SLICES] * 2, set="0" * 32))
         fixed = opening + len(chrome.ENDING) + self._carried_bytes()
         room, extra, factor = policy.budget(len(self._layout.threads), fixed)
-        order, total, size = Order(self._scratch, by_group=False), 0, 0
+        order, total, size = Order(self._scratch, by_group=False, held_bytes=_HELD_BYTES), 0, 0
 
         def weighed(encoded: Encoded) -> tuple[pa.Buffer, int, int]:
             weight = weigh(run := _events(encoded), encoded.sizes, extra, factor)

@@ -21,13 +21,15 @@ _HELD_BYTES = 128 << 20
 _WRITE_BYTES = 1 << 16  # the kernel maps back as much at a time as was written
 _RUN_ROWS = 1 << 20
 _STEP_ROWS = 1 << 18
+_RUNS_MAPPED = 256  # a look at a run's first event maps `_WRITE_BYTES` of it
 
 
 class Order:
     """Sorted runs of events, which go to a nameless file in `scratch` if they are many."""
 
-    def __init__(self, scratch: Path, *, by_group: bool = True) -> None:
+    def __init__(self, scratch: Path, *, by_group: bool = True, held_bytes: int = 0) -> None:
         self._scratch, self._by_group = scratch, by_group
+        self._most_held_bytes = held_bytes or _HELD_BYTES
         self._held: list[pa.Buffer] = []
         self._held_bytes = 0
         self._spill: BinaryIO | None = None
@@ -55,8 +57,10 @@ class Order:
                 mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             spilled = pa.BufferReader(pa.py_buffer(mapped))
             runs += map(spilled.read_buffer, self._spilled_sizes)
-        for run in runs:
+        for number, run in enumerate(runs, 1):
             merger.add_run(run)
+            if mapped and not number % _RUNS_MAPPED:
+                mapped.madvise(mmap.MADV_DONTNEED)
         while count := merger.feed(sink, _STEP_ROWS):
             if mapped:
                 mapped.madvise(mmap.MADV_DONTNEED)  # or what was read counts as our memory
@@ -67,7 +71,7 @@ class Order:
     def keep(self, run: pa.Buffer) -> None:
         """Add a run that is sorted."""
         self._held_bytes += run.size
-        if self._held_bytes <= _HELD_BYTES:
+        if self._held_bytes <= self._most_held_bytes:
             self._held.append(run)
             return
         self._spill = self._spill or TemporaryFile(dir=self._scratch)  # noqa: SIM115
