@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
-from spanloom.model import engine, progress
+from spanloom.model import engine, limits, progress
 from spanloom.viewer.asked import SupersededError
 
 if TYPE_CHECKING:
@@ -32,6 +32,17 @@ def on_stop(stop: Callable[[], None]) -> None:
     """Have `stop` called, perhaps more than once, if this request is to end early."""
     _current.get().stops.append(stop)
     check()
+
+
+def spare_cores() -> None:
+    """The databases that this request opens take only half of the threads."""
+    watch = engine.on_connect.get()
+
+    def limit(connection: "duckdb.DuckDBPyConnection") -> None:
+        watch(connection)
+        connection.execute(f"SET threads = {max(1, limits.thread_count() // 2)}")
+
+    engine.on_connect.set(limit)
 
 
 def check() -> None:

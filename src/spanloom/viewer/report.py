@@ -27,6 +27,7 @@ _AT_THE_END = ["raised", "stack", "last_finished", "last_step"]
 
 
 def steps(scene: Scene, asked: Asked) -> list[Row]:
+    jobs.spare_cores()  # nobody waits for these, and the user has begun to pan
     return [
         {
             "id": f"s{row['span_id']}",
