@@ -44,6 +44,10 @@ with open("aie_trace_0_0.txt", "w") as file:
 """
 
 
+def copies():
+    return list(Path("run.loom/xrt").glob("*.before-*"))
+
+
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     return build_host(tmp_path_factory.mktemp("xrt"))
@@ -155,7 +159,7 @@ def test_a_program_that_outlasts_the_recording_leaves_its_files_in_the_trace(hos
     with recording([host, "3", "wait"], FLAGS + " --duration 0.3", stdin=subprocess.PIPE):
         wait_for(lambda: Path("run.loom/metadata-0.json").exists())
     assert "run.loom/xrt" in messages(spanloom.open("run.loom"))
-    wait_for(lambda: not Path("run.loom/xrt/xrt.run_summary.before").exists())
+    wait_for(lambda: not copies())
     assert Path("xrt.run_summary").read_text() == "mine"
     assert counts(spanloom.open("run.loom/xrt"))[RANGE] == 3
 
@@ -168,7 +172,7 @@ def test_a_program_left_in_the_background_keeps_its_files(host):
     with recording(["bash", "-c", script], FLAGS, stdin=subprocess.PIPE) as job:
         job.wait()
     assert "run.loom/xrt" in messages(spanloom.open("run.loom"))
-    wait_for(lambda: not Path("run.loom/xrt/xrt.run_summary.before").exists())
+    wait_for(lambda: not copies())
     assert Path("xrt.run_summary").read_text() == "mine"
     assert counts(spanloom.open("run.loom"))[RANGE] == 4
     assert counts(spanloom.open("run.loom/xrt"))[RANGE] == 3
@@ -183,7 +187,7 @@ def test_summaries_outlive_a_script_that_changes_directory(recorded, host):
     trace, _ = recorded("bash", "-c", f"cd a/b && {host} 3 && sleep 0.3 && cd ../../c && {host} 4")
     assert counts(trace)[RANGE] == 7
     assert {path: path.read_text() for path in mine} == mine
-    assert not list(Path("run.loom").rglob("*.before*"))
+    assert not copies()
 
 
 @needs_xrt
@@ -199,6 +203,20 @@ def test_two_recordings_in_one_folder_put_the_users_summary_back(host):
 
 
 @needs_xrt
+def test_a_recording_above_another_puts_the_users_summary_back(host):
+    Path("sub").mkdir()
+    Path("sub/xrt.run_summary").write_text("mine")
+    with recording([host, "3", "wait"], FLAGS, stdin=subprocess.PIPE, cwd="sub") as first:
+        first.stdout.readline()
+        script = f"echo; read line; cd sub; {host} 3"
+        with recording(["bash", "-c", script], FLAGS, stdin=subprocess.PIPE) as second:
+            second.stdout.readline()
+            first.communicate()
+            second.communicate()
+    assert Path("sub/xrt.run_summary").read_text() == "mine"
+
+
+@needs_xrt
 @pytest.mark.parametrize("had_one", [False, True])
 def test_opening_a_killed_recording_leaves_a_later_runs_summary_alone(host, had_one):
     if had_one:
@@ -211,7 +229,7 @@ def test_opening_a_killed_recording_leaves_a_later_runs_summary_alone(host, had_
     later = Path("xrt.run_summary").read_bytes()
     assert "not_written" in notices(spanloom.open("run.loom"))
     assert Path("xrt.run_summary").read_bytes() == later
-    assert Path("run.loom/xrt/xrt.run_summary.before").exists() == had_one
+    assert len(copies()) == had_one
 
 
 def test_processes_that_share_a_file_are_told_from_a_fork(tmp_path):

@@ -115,7 +115,7 @@ class Xrt(Backend):
 
     def _conclude(self, *, running: set[int], step_ns: int) -> None:
         summaries = {name: Path(theirs) for name, theirs in self._job["summaries"].items()}
-        listed = Path(self._job["output"])
+        listed, (own, *_) = Path(self._job["output"]), summaries.values()
         try:
             self._arrivals.close()
         finally:
@@ -123,7 +123,7 @@ class Xrt(Backend):
             running = running | writers.still_running(self._store)
             is_used = bool(self._intake or self._arrivals.queue)
             for name, theirs in summaries.items():
-                if running and (name == summary.SAVED or listed in summary.folders_listed(theirs)):
+                if running and (theirs == own or listed in summary.folders_listed(theirs)):
                     summary.put_back_after(running, theirs, self._output / name)
                 else:
                     summary.put_back(theirs, self._output / name, listed=listed, is_used=is_used)
@@ -138,7 +138,7 @@ class Xrt(Backend):
             cause = "did the program use it?" if _is_installed() else _ABSENT
             self.profiling.notice(f"XRT wrote no trace; {cause}")
             return
-        (intake := self._taker()).finish(summaries[summary.SAVED].parent, is_over=not running)
+        (intake := self._taker()).finish(own.parent, is_over=not running)
         step_ns *= step_ns > _LEAST_STEP_NS  # XRT's clock is the time of day, which can be set
         clocks = {
             pid: {"zero_ns": clock.fixed(), "error_ns": clock.error_ns() + step_ns}

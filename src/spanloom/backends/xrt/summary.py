@@ -30,8 +30,9 @@ def at_risk(directory: Path) -> dict[str, Path]:
             below = (Path(each) for each in entries if _is_plain_folder(each))
             folders += islice(below, _MOST_FOLDERS - len(folders))
     found = filter(os.path.isfile, (folder / SUMMARY for folder in folders[1:]))
-    others = {f"{SAVED}-{zlib.crc32(bytes(path)):08x}": path for path in found}
-    return {SAVED: directory / SUMMARY} | others
+    return {
+        f"{SAVED}-{zlib.crc32(bytes(path)):08x}": path for path in (directory / SUMMARY, *found)
+    }
 
 
 def _is_plain_folder(entry: os.DirEntry[str]) -> bool:
