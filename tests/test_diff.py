@@ -7,6 +7,7 @@ from support import span
 from training import save, train
 
 import spanloom
+from spanloom.analysis.analyze import marked_steps
 
 
 @pytest.fixture
@@ -116,3 +117,10 @@ def test_the_screen_has_the_greatest_changes_of_each_sign(run, write, top):
         spanloom.open(before).diff(spanloom.open(after), brief=b) for b in (False, True)
     )
     assert brief == {"names": whole["names"][:6]} | {n: whole[n] for n in ("overall", "steps")}
+
+
+def test_two_runs_side_by_side_have_the_first_one_s_steps(saved):
+    before, after = spanloom.open(saved()), spanloom.open(saved(seed=1))
+    with before.beside(after) as stacked:
+        both = marked_steps(stacked._open())
+    assert both.drop_columns("span_id") == marked_steps(before._open()).drop_columns("span_id")

@@ -10,7 +10,7 @@ from spanloom.analysis.ascend import sidecars
 from spanloom.analysis.catalogue import Runner, run_here
 from spanloom.analysis.combined import Combined, combined
 from spanloom.analysis.findings import findings
-from spanloom.analysis.listing import RANKED_BY, TITLES
+from spanloom.analysis.listing import COMPARED, RANKED_BY, TITLES
 from spanloom.analysis.workbook import Scope
 from spanloom.model.errors import SettingsError
 from spanloom.model.schema import table_of
@@ -40,12 +40,18 @@ def analyze(
 
 
 def marked_steps(trace: StoredTrace) -> pa.Table:
-    """The steps of the rank that has the most, as the program marked them."""
+    """The steps of the rank that has the most, as the program marked them.
+
+    Of two runs that are compared, they are the first's.
+    """
+    hosts = (each["placement"]["host"] for each in trace.manifest["sources"] if "placement" in each)
+    first_later = next((at for at, host in enumerate(hosts) if host == COMPARED[1]), 1 << 62)
 
     def work_out() -> Tables:
         with combined(trace, Scope(), run_here) as whole:
             query = f"""
                 SELECT span_id, name, start_ns, duration_ns FROM {whole.table("step_list")}
+                WHERE source < {first_later}
                 QUALIFY dense_rank() OVER (ORDER BY steps DESC, rank) = 1
                 ORDER BY start_ns LIMIT {_MOST_STEPS}"""
             return {"steps": whole.result(query)}
