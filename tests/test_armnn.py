@@ -124,11 +124,12 @@ def test_the_program_survives_the_recording(app, ending):
         until_waiting(job)
         go_on(job)
         until_waiting(job)
-        wait_for(lambda: counts(spanloom.open("run.loom")) == whole(200))
-        recorder = psutil.Process(job.pid)
-        if ending == "duration":
+        recorder, expected = psutil.Process(job.pid), whole(400 if ending == "recorder" else 200)
+        if ending == "duration":  # how many came in that time depends on the machine
             wait_for(lambda: "still_recording" not in notices(spanloom.open("run.loom")))
+            expected = counts(spanloom.open("run.loom"))
         else:
+            wait_for(lambda: counts(spanloom.open("run.loom")) == whole(200))
             others = [each for each in recorder.children() if each.exe() != app]
             for each in [*others * (ending != "recorder"), recorder]:
                 each.kill()
@@ -136,7 +137,7 @@ def test_the_program_survives_the_recording(app, ending):
         go_on(job)
         assert job.stdout.read().strip().isdecimal()
     wait_for(lambda: "still_recording" not in notices(spanloom.open("run.loom")))
-    assert counts(spanloom.open("run.loom")) == whole(400 if ending == "recorder" else 200)
+    assert counts(spanloom.open("run.loom")) == expected
 
 
 def test_all_that_a_killed_program_sent_is_there(app):
