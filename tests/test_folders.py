@@ -1,13 +1,14 @@
 """Folders that mix a trace with what was made from it, or clocks that have nothing in common."""
 
 import gzip
+import os
 import random
 import shutil
 from pathlib import Path
 
 import pytest
 from armnn_stream import random_stream
-from support import as_bytes, event, messages, notices, rows, span, value
+from support import as_bytes, event, messages, notices, rows, span, value, wait_for
 from xrt_support import call, run_summary, vtf
 
 import spanloom
@@ -142,3 +143,77 @@ def test_an_export_of_several_ranks_does_not_get_their_base_time_again(name):
     trace = spanloom.open("run")
     (trace.select(names="a") if "part" in name else trace).save(f"d/{name}")
     assert rows(spanloom.open("d"), STARTS) == [(EPOCH_NS + 1000,)] * 3
+
+
+def test_files_that_differ_only_in_content_are_told_apart():
+    for rank, name in enumerate("ab"):
+        os.utime(put(f"d/rank{rank}/trace.json", [span(name, 1, 1)]), (0, 0))
+    for rank in range(2):
+        spanloom.convert(f"d/rank{rank}/trace.json", f"d/rank{rank}/trace.loom").close()
+        assert count() == 2
+        Path(f"d/rank{rank}/trace.json").unlink()
+        assert count() == 2
+
+
+def test_slices_of_one_set_in_several_folders_all_count():
+    listed = spanloom.open(put("run.json", EVENTS)).slice("cut", max_mb=0.02)["slices"]
+    for number, each in enumerate(listed):
+        put(
+            f"d/{'xy'[number > 0]}{number > 1}/{each['file']}",
+            Path("cut", each["file"]).read_bytes(),
+        )
+    assert len(listed) > 2 and count() == 600
+
+
+def test_what_is_saved_of_a_growing_recording_counts_once_and_never_replaces_it():
+    Path("d").mkdir()
+    with spanloom.record("d/run.loom"):
+        with spanloom.span("early"):
+            pass
+        wait_for(lambda: count("d/run.loom"))
+        for name in ("d/a.json", "d/b.loom"):
+            spanloom.open("d/run.loom").save(name)
+        with spanloom.span("late"):
+            pass
+    assert count() == 2
+
+
+def test_a_part_is_only_of_the_ranks_that_it_holds():
+    for rank in range(2):
+        put(f"d/rank{rank}.json", EVENTS)
+    spanloom.open("d").select(tracks="rank 0").save("d/only.json")
+    Path("d/rank1.json").unlink()
+    assert count() == 600
+
+
+def test_the_sources_of_one_trace_move_together():
+    put("u/rank0.json", [span("a", 10**12, 1)])
+    spanloom.open(put("b.json", [span("b", 10**12 + 5, 1)])).save("u/rank1.pftrace")
+    put("d/rank2.json", [span("c", EPOCH_NS // 1000, 1)])
+    spanloom.open("u").save("d/both.loom")
+    assert [start - EPOCH_NS for (start,) in rows(spanloom.open("d"), STARTS)] == [0, 5000, 0]
+
+
+@pytest.mark.parametrize("base_ns", [0, EPOCH_NS - 10**15])
+@pytest.mark.parametrize("name", ["d", "all.json", "all.pftrace", "all.loom", "slices"])
+def test_a_lost_time_stays_lost_when_its_trace_is_moved(base_ns, name):
+    put("d/rank0.json", [span("dated", EPOCH_NS // 1000, 1)])
+    events = [span("lost", 0, 1), span("kept", 10**12, 1000)]
+    put("d/rank1.json", {"baseTimeNanoseconds": base_ns, "traceEvents": events})
+    if name != "d":
+        spanloom.open("d").slice(name) if name == "slices" else spanloom.open("d").save(name)
+    trace = spanloom.open(name)
+    starts = {"dated": EPOCH_NS, "kept": EPOCH_NS, "lost": 0}
+    for columns in ("name, start_ns", "name, start_ns + 0 * depth"):
+        assert dict(rows(trace, f"SELECT {columns} FROM spans")) == starts
+    assert trace.summary()["overview"]["duration_ns"].to_pylist() == [10**6]
+
+
+def test_a_wider_stretch_keeps_what_a_narrower_one_carried():
+    source = put("c.json", [span("long", 1, 10**6), event("C", "heap", 10, args={"value": 7})])
+    spanloom.open(source).select(from_ns=500_000_000).save("narrow.json")
+    for chosen in ({"from_ns": 100_000_000}, {"from_ns": 600_000_000, "names": "heap"}):
+        ((*_, time_ns, carried),) = (
+            spanloom.open("narrow.json").select(**chosen).metadata["carried_over"]
+        )
+        assert (time_ns, carried) == (1000 + max(500_000_000, chosen["from_ns"]), "7.0")

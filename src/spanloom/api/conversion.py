@@ -57,11 +57,6 @@ def _entry(file: io.FileIO, name: str, version: tuple[int, ...]) -> cache.Entry:
     return cache.Entry(key_of(name, version), fill)
 
 
-def _stamp_of(version: tuple[int, ...] | None) -> list[int] | None:
-    """What a copy or a move of a file keeps of its version."""
-    return [version[2], version[1]] if version else None
-
-
 def key_of(name: str, version: object) -> object:
     return os.path.realpath(name), version, READERS_VERSION, manifest.FORMAT_VERSION
 
@@ -78,10 +73,15 @@ def survey(path: Path, members: Sequence[Path]) -> tuple[object, list[str], bool
         kind, header = detection.look_at(file, str(path))
     others = discovery.companions_of(path, kind)
     version = _joint(own, others), [(each.name, _version_at(each)) for each in members]
-    if exported := origins.of_export(header, len(members) or None):
-        return version, exported, True
-    listed = others if kind == detection.Kind.XRT_RUN_SUMMARY else members
-    return version, origins.of_files([path, *listed]), False
+    files = [path, *others] if kind == detection.Kind.XRT_RUN_SUMMARY else members or [path]
+    return version, _origins_of(files, header, is_set=bool(members)), bool(header)
+
+
+def _origins_of(
+    files: Sequence[Path], header: detection.Header | None, *, is_set: bool
+) -> list[str]:
+    numbers = discovery.slice_numbers(files) if is_set else []
+    return origins.of_export(header, numbers) or origins.of_files(files)
 
 
 def _temporary(file: io.FileIO, name: str) -> cache.Entry:
@@ -173,9 +173,8 @@ def _convert(
                     yield open_unpacked(later, str(path), notices, advance)
 
         reading = Reading(streams(), name, notices, scratch)
-        count = None if more is None else 1 + len(more)
         try:
-            for batch in reading.batches(count):
+            for batch in reading.batches(None if more is None else 1 + len(more)):
                 writer.add(batch)
         except LimitError as error:
             raise TraceError(f"{name}: {error}") from error
@@ -185,10 +184,9 @@ def _convert(
             notices.add("changed_while_read")
         shutil.rmtree(scratch)
         writer.add(notices.batch())
-        base_name = os.path.basename(name)
-        writer.finish(base_name, reading.format, reading.metadata, _stamp_of(version), reading.job)
-    if reading.header:
-        origins.note(folder, origins.of_export(reading.header, count))
-    elif more is not None or reading.run:
-        listed = reading.run.paths() if reading.run else more or ()
-        origins.note(folder, origins.of_files([Path(os.fsdecode(file.name)), *listed]))
+        stamp = manifest.stamp_of(file.fileno()) if version else None
+        writer.finish(os.path.basename(name), reading.format, reading.metadata, stamp, reading.job)
+    if reading.header or reading.run or more is not None:
+        own = [] if isinstance(file.name, int) else [Path(os.fsdecode(file.name))]
+        files = [*own, *(reading.run.paths() if reading.run else more or ())]
+        origins.note(folder, _origins_of(files, reading.header, is_set=more is not None))

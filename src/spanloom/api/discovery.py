@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -125,6 +126,10 @@ def companions_of(path: Path, kind: Kind) -> list[Path]:
     if kind == Kind.XRT_RUN_SUMMARY:
         return runs.summarised_by(path).paths()
     return aie.companions(path) if kind == Kind.AIE_WORDS else []
+
+
+def slice_numbers(paths: Iterable[Path]) -> list[int]:
+    return [int(found[2]) for path in paths if (found := _SLICE.fullmatch(path.name))]
 
 
 def _slices_with(path: Path) -> list[Path]:

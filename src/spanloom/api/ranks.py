@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from spanloom.model.notices import Notices
     from spanloom.store.merging import Merger
 
-_VERSION = 2
+_VERSION = 3
 _LATEST_BASE_NS = 1 << 62
 _AT_ONCE = 64  # each holds its cache entry open
 
@@ -124,7 +124,7 @@ def _merge(
     if cluster:
         cluster.convert([each.path for each in found if not each.fault and _is_one_file(each.path)])
     unranked: dict[Path, list[manifest.Placement]] = defaultdict(list)
-    taken, clocks = set[int](), list[object]()
+    taken, clocks, members = set[int](), list[object](), list[list[manifest.Source]]()
     for first in range(0, len(found), _AT_ONCE):
         batch = found[first : first + _AT_ONCE]
         for each, opened in zip(batch, in_parallel("Reading", _try_opening, batch), strict=True):
@@ -141,6 +141,7 @@ def _merge(
                 base_ns = _base_ns(opened.stored)
                 member = Member(os.path.relpath(path, root), _is_one_file(path), base_ns, rank)
                 placements = merger.add(opened.stored, member)
+            members.append(merger.sources[-len(placements) :])
             taken |= own if rank is None else {rank}
             if rank is None and not own:
                 unranked[path] += placements
@@ -153,7 +154,7 @@ def _merge(
     if len(merger.sources) == 1:
         merger.sources[0]["placement"]["time_ns"] = 0  # a lone file's times are as written
     else:
-        moved = bring_together(target, name, merger.sources)
+        moved = bring_together(target, name, members)
         free = (rank for rank in itertools.count() if rank not in taken)
         for placements, rank in zip(unranked.values(), free, strict=False):
             notices.add("guessed_rank")

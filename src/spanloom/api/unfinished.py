@@ -1,8 +1,10 @@
 """Open a trace that is being recorded, or whose recorder died."""
 
 import os
+from functools import partial
 from pathlib import Path
 
+from spanloom.export import origins
 from spanloom.model.errors import TraceError
 from spanloom.recorder.recovery import settle
 from spanloom.remote import ticket
@@ -24,7 +26,7 @@ def snapshot_of(folder: Path, newest_events: int | None) -> tuple[cache.Entry | 
     state = ticket.state_of(folder) or settle(folder)
     is_within_reach = state != "recording_cut_off"
 
-    def fill(target: Path) -> None:
+    def fill(key: object, target: Path) -> None:
         try:
             ledger = Ledger(folder)
             if newest_events and is_within_reach:
@@ -36,6 +38,7 @@ def snapshot_of(folder: Path, newest_events: int | None) -> tuple[cache.Entry | 
             raise TraceError(f"{folder}: the journal is damaged or not spanloom's") from error
         if "end_ns" not in ledger.state["job"]:
             ledger.count(state)
+        ledger.source["of"] = origins.parts_of(origins.listed_in(ledger.source), key)
         ledger.conclude()
 
     for _ in range(_ATTEMPTS):
@@ -43,7 +46,7 @@ def snapshot_of(folder: Path, newest_events: int | None) -> tuple[cache.Entry | 
             return None, False
         try:
             key = os.urandom(16) if is_within_reach else (found["id"], _journal_version(folder))
-            return cache.Entry(key, fill), is_within_reach
+            return cache.Entry(key, partial(fill, key)), is_within_reach
         except (_MovedOnError, FileNotFoundError) as error:
             missing = error
     raise TraceError(f"{folder}: a file is missing ({missing}); copy it again")

@@ -4,17 +4,13 @@ An origin is a file or a recording. A part of one has a slash and a digest added
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, NotRequired, cast
+from typing import Any
 
 from spanloom.store import manifest
-
-
-class _Source(manifest.Source):
-    of: NotRequired[list[str]]  # where that is not just the file that was converted
 
 
 def of_stored(held: manifest.Manifest) -> list[str]:
@@ -27,18 +23,22 @@ def of_files(paths: Iterable[Path]) -> list[str]:
     found = []
     for path in paths:
         with suppress(OSError, ValueError):
-            status = path.stat()
-            found.append(manifest.file_identity(path.name, [status.st_size, status.st_mtime_ns]))
+            if path.is_file():
+                with path.open("rb") as file:
+                    found.append(
+                        manifest.file_identity(path.name, manifest.stamp_of(file.fileno()))
+                    )
     return list(dict.fromkeys(found))
 
 
-def of_export(header: Mapping[str, Any] | None, count: int | None = None) -> list[str]:
-    """`count` is that of the slices at hand, if the file is read with others of its set."""
+def of_export(header: Mapping[str, Any] | None, numbers: Sequence[int]) -> list[str]:
+    """`numbers` are those of the slices at hand, if the file is read with others of its set."""
     if not header:
         return []
     match header.get("slice"):
-        case [number, total] if total != (count or 1):
-            return parts_of(listed_in(header), (header.get("set"), count or [number]))
+        case [number, total] if total != (len(numbers) or 1):
+            choices = ((header.get("set"), each) for each in numbers or [number])
+            return [part for choice in choices for part in parts_of(listed_in(header), choice)]
     return listed_in(header)
 
 
@@ -60,7 +60,7 @@ def note(folder: Path, origins: list[str]) -> None:
     """In a new trace of one source, before it is put in place."""
     held = manifest.read(folder)
     if origins and origins != manifest.identities(held):
-        cast(_Source, held["sources"][0])["of"] = origins
+        held["sources"][0]["of"] = origins
         manifest.write(folder, held["sources"], held.get("job"))
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from spanloom.export import carried, origins
-from spanloom.export.layout import metadata_of
+from spanloom.export.layout import TIME_COLUMNS, metadata_of
 from spanloom.model import engine, progress
 from spanloom.model.schema import LABEL, SCHEMAS, Batch
 from spanloom.store.stored import StoredTrace
@@ -26,7 +26,9 @@ def write_selection(trace: StoredTrace, selection: Selection, folder: Path) -> N
     """A span that reaches into the stretch is kept whole. With names, flows are left out."""
     held = carried.held_by(trace)
     if selection.from_ns is not None:
-        (held,) = carried.at_each(trace, held, [max(-_LAST_NS, min(selection.from_ns, _LAST_NS))])
+        start_ns = max(-_LAST_NS, min(selection.from_ns, _LAST_NS))
+        (at_start,) = carried.at_each(trace, held, [start_ns])
+        held = at_start + [each for each in held if each.time_ns > start_ns]
     described = "concat_ws(' ', 'rank ' || rank, host, labels, process, pid, thread, tid)"
     tracks = f"(FROM {trace.stored('tracks')} WHERE {_holds(described, selection.tracks)})"
     is_kept = "track_id IN (SELECT track_id FROM kept)"
@@ -49,6 +51,7 @@ def write_selection(trace: StoredTrace, selection: Selection, folder: Path) -> N
         TraceWriter(folder) as writer,
     ):
         database.execute(f"CREATE TABLE kept AS FROM {tracks}")
+        givers = set[str]()  # sources, by their metadata's file
         for table, condition in conditions.items():
             schema = SCHEMAS[table]
             for part in trace.parts(table):  # so that a batch is never larger than a part
@@ -57,12 +60,15 @@ def write_selection(trace: StoredTrace, selection: Selection, folder: Path) -> N
                 for batch in database.sql(query).to_arrow_reader(engine.BATCH_ROWS // 4):
                     columns = zip(batch.columns, schema.types, strict=True)
                     writer.add(Batch.of_columns(table, [_as(*each) for each in columns]))
+                    if table in TIME_COLUMNS and batch.num_rows:
+                        givers.add(part.source["metadata"])
         database.register("carried", engine.as_stream(carried.as_batch(held).rows))
         kept = database.sql(f"FROM carried WHERE {conditions['samples']} ORDER BY ALL").fetchall()
         metadata = metadata_of(trace, [carried.Sample(*each) for each in kept])
         first, *others = trace.manifest["sources"]
         writer.finish(first["name"], "spanloom" if others else first["format"], metadata)
-    whole = origins.of_stored(trace.manifest)
+    used = [source for source in trace.manifest["sources"] if source["metadata"] in givers]
+    whole = origins.of_stored(trace.manifest | {"sources": used} if used else trace.manifest)
     origins.note(folder, origins.parts_of(whole, selection) if selection != Selection() else whole)
 
 

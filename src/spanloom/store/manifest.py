@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import zlib
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict, cast, get_args, get_origin, is_typeddict
 
@@ -15,6 +16,7 @@ _UNPLACED_VERSION = 2  # earlier releases can read a trace of one source
 FILE_NAME = "manifest.json"
 METADATA_NAME = "metadata-0.json"
 TABLES = ("tracks", "spans", "marks", "samples", "flow_ends", "notices")
+_SAMPLED_BYTES = 1 << 16
 _PLAIN_NAME = re.compile(r"\w[\w.-]*")
 
 
@@ -35,6 +37,7 @@ class Placement(TypedDict):
     rank: int | None
     host: str | None
     is_file: bool  # whether `name` is a file's path within the folder
+    has_lost_times: NotRequired[bool]  # they are 0, and stay so
 
 
 class Source(TypedDict):
@@ -42,7 +45,8 @@ class Source(TypedDict):
     format: str
     metadata: str
     parts: dict[str, list[Part]]
-    file: NotRequired[list[int]]  # the size and modification time of what was converted
+    file: NotRequired[list[int]]  # the `stamp_of` what was converted
+    of: NotRequired[list[str]]  # what it was made from, where that is not just that file
     placement: NotRequired[Placement]
     first_span_id: NotRequired[int]
     first_mark_id: NotRequired[int]
@@ -101,6 +105,7 @@ def begin(folder: Path, job: Job, rings: str) -> None:
     name = os.path.basename(job["command"][0])
     parts: dict[str, list[Part]] = {table: [] for table in TABLES}
     source = Source(name=name, format=FORMAT, metadata=METADATA_NAME, parts=parts)
+    source["of"] = [os.urandom(16).hex()]  # since the manifest's id changes as it grows
     progress = Progress(rings=rings, segment=0, stretches=[], overwritten=0, overwritten_ns=0)
     write(folder, [source], job, progress)
 
@@ -135,7 +140,15 @@ def identities(manifest: Manifest) -> list[str]:
     ]
 
 
-def file_identity(name: str, stamp: list[int] | None) -> str:
+def stamp_of(descriptor: int) -> list[int]:
+    """What a copy or a move keeps of a file: its size, its time, and a digest of both its ends."""
+    status = os.fstat(descriptor)
+    offsets = 0, max(0, status.st_size - _SAMPLED_BYTES)
+    ends = b"".join(os.pread(descriptor, _SAMPLED_BYTES, offset) for offset in offsets)
+    return [status.st_size, status.st_mtime_ns, zlib.crc32(ends)]
+
+
+def file_identity(name: str, stamp: list[int]) -> str:
     return f"{os.path.basename(name)} {stamp}"
 
 

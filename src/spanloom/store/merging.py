@@ -6,9 +6,13 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from spanloom.model import engine
 from spanloom.model.notices import Notices
+from spanloom.model.schema import EVENT_TABLES
 from spanloom.store import manifest, sources
-from spanloom.store.parts import write_part
+from spanloom.store._order import bounds_of, events_of
+from spanloom.store.extent import LOST_TIME_NS
+from spanloom.store.parts import earliest_ns, reading, write_part
 from spanloom.store.stored import StoredTrace
 
 
@@ -50,6 +54,8 @@ class Merger:
                 "host": member.host or was["host"],
                 "is_file": member.is_file,
             }
+            if "placement" not in source and _has_lost_times(trace):
+                placement["has_lost_times"] = True
             parts = {
                 table: [
                     part
@@ -84,3 +90,22 @@ class Merger:
     def _link(self, trace: StoredTrace, file: str, name: str) -> str:
         self._place(trace.folder / file, self.folder / name)
         return name
+
+
+def _has_lost_times(trace: StoredTrace) -> bool:
+    """Whether some events are at 0, and all others long after."""
+    has_zeros = has_others = False
+    for table in EVENT_TABLES:
+        columns = "track_id", "start_ns" if table == "spans" else "time_ns"
+        for part in (part for part in trace.parts(table) if part.rows):
+            with reading(part.path):
+                if earliest_ns(part.path) > LOST_TIME_NS:
+                    has_others = True
+                    continue
+                for rows in part.batches(columns, engine.BATCH_ROWS):
+                    first_ns, _, zero_end = bounds_of(events_of(rows[0], rows[1], None, 0))
+                    if first_ns is not None and first_ns <= LOST_TIME_NS:
+                        return False
+                    has_zeros |= zero_end is not None
+                    has_others |= first_ns is not None
+    return has_zeros and has_others

@@ -133,7 +133,15 @@ def read_rows(table: str, paths: Iterable[Path]) -> list[dict[str, Any]]:
 
 
 def latest_ns(path: Path) -> int:
-    """The last start or time in a part of events, from its statistics."""
+    """The last start or time in a part of events."""
+    return int(max(each.max for each in _time_statistics(path)))
+
+
+def earliest_ns(path: Path) -> int:
+    return int(min(each.min for each in _time_statistics(path)))
+
+
+def _time_statistics(path: Path) -> list[pq.Statistics]:
     described = pq.read_metadata(path)
     name = "start_ns" if "start_ns" in described.schema.names else "time_ns"
-    return int(max(chunk.statistics.max for chunk in _chunks(described, name)))
+    return [chunk.statistics for chunk in _chunks(described, name)]

@@ -3,11 +3,14 @@
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from spanloom.model import engine
 from spanloom.store import cache
 from spanloom.store.manifest import Placement, Source
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 EVENT_TIMES = ("start_ns", "end_ns", "time_ns")
 _CORRELATIONS_APART = 10**15
@@ -28,6 +31,7 @@ def placed(
     named = {
         "rank": "NULL" if rank is None else rank,
         "host": engine.literal(host) if host else "NULL",
+        "has_lost_times": placement.get("has_lost_times"),
     }
     return _changed(rows, columns, {**placement, **named}, times)
 
@@ -40,11 +44,13 @@ def placed_by_file(rows: str, columns: Collection[str], owners: Sequence[Placeme
 
     def by_file(key: str, write: Callable[[Any], str] = str) -> str:
         values = (
-            "NULL" if (value := dict(owner)[key]) is None else write(value) for owner in owners
+            "NULL" if (value := dict(owner).get(key)) is None else write(value) for owner in owners
         )
         return f"[{', '.join(values)}][file_index::BIGINT + 1]"
 
     amounts = {key: by_file(key) for key in ("track_id", "span_id", "time_ns", "number", "rank")}
+    if any(owner.get("has_lost_times") for owner in owners):
+        amounts["has_lost_times"] = by_file("has_lost_times")
     return _changed(rows, columns, amounts | {"host": by_file("host", engine.literal)}, EVENT_TIMES)
 
 
@@ -58,6 +64,8 @@ def _changed(
         "rank": f"coalesce({values['rank']}, rank)::INTEGER",
         "host": f"coalesce({values['host']}::VARCHAR, host)",
     }
+    if is_lossy := values.get("has_lost_times"):
+        changes |= {name: f"if({is_lossy} AND {name} = 0, 0, {changes[name]})" for name in times}
     replaced = ", ".join(f"{sql} AS {name}" for name, sql in changes.items() if name in columns)
     return f"(SELECT * {replaced and f'REPLACE ({replaced})'} FROM {rows})"
 
@@ -74,6 +82,19 @@ def placed_row(row: dict[str, Any], source: Source) -> dict[str, Any]:
     moved = {key: row[key] + amounts[key] for key in amounts if row.get(key) is not None}
     named = {"rank": placement["rank"], "host": placement["host"]}
     return row | moved | {key: value for key, value in named.items() if value is not None}
+
+
+def with_zeros_as(time_ns: int, rows: "pa.RecordBatch") -> "pa.RecordBatch":
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    from spanloom.model._columns import array_of
+
+    lost = array_of([time_ns], pa.int64())[0]
+    for at, field in enumerate(rows.schema):
+        if field.name in EVENT_TIMES:
+            rows = rows.set_column(at, field, pc.if_else(rows[at].cast(pa.bool_()), rows[at], lost))
+    return rows
 
 
 def link(file: Path, target: Path) -> None:

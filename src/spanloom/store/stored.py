@@ -59,10 +59,13 @@ class StoredPart(NamedTuple):
         return (placement["track_id"], placement["time_ns"]) if placement else (0, 0)
 
     def batches(self, columns: Sequence[str], size: int) -> Iterator["pa.RecordBatch"]:
-        """Its rows as they are stored, without its shifts."""
+        """Its rows without its shifts. A lost time is what they bring to 0."""
         from spanloom.store.parts import read_batches
 
-        return read_batches(self.path, self.rows, columns, size)
+        batches = read_batches(self.path, self.rows, columns, size)
+        if (placement := self.source.get("placement")) and placement.get("has_lost_times"):
+            return (sources.with_zeros_as(-placement["time_ns"], rows) for rows in batches)
+        return batches
 
     def stored(self, table: str, where: str) -> str:
         rows = f"(FROM {engine.read_parquet([self.path])} WHERE {where})"
