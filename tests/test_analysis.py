@@ -372,3 +372,10 @@ def test_launches_of_two_processes_are_not_mixed_up(load):
 def test_a_loop_around_the_steps_is_no_step(load):
     trace = load([span("train_loop", 1, 99), *(span("train_step", 10 * n, 9) for n in (1, 2))])
     assert table(trace, "steps", "name", step_span="train*") == [("train_step",)] * 2
+
+
+def test_a_workbook_on_the_disk_gives_the_same_tables(write, monkeypatch):
+    document = train("blocking_sync")[0].document()
+    in_memory = spanloom.open(write(document)).analyze()
+    monkeypatch.setattr("spanloom.analysis.workbook._MANY_SPANS", 0)
+    assert spanloom.open(write(document)).analyze() == in_memory

@@ -1,6 +1,7 @@
 """The analyses by name, and how one source's tables are worked out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from spanloom.analysis import (
     ascend,
@@ -71,13 +72,22 @@ RECIPES: dict[str, Recipe] = {
 Runner = Callable[[StoredTrace, Sequence[Scope], Sequence[str]], list[Tables]]
 
 
-def tables_of(trace: StoredTrace, number: int, scope: Scope, names: Sequence[str]) -> Tables:
+@contextmanager
+def workbook_of(trace: StoredTrace, number: int, scope: Scope) -> Iterator[Workbook]:
     with (
         trace.source(number) as source,
         engine.scratch(trace.name, _MEMORY_BYTES) as (database, scratch),
     ):
-        book = Workbook(source, scope, database, scratch)
-        return {name: database.table(RECIPES[name](book)).to_arrow_table() for name in names}
+        yield Workbook(source, scope, database, scratch)
+
+
+def tables_in(book: Workbook, names: Sequence[str]) -> Tables:
+    return {name: book.database.table(RECIPES[name](book)).to_arrow_table() for name in names}
+
+
+def tables_of(trace: StoredTrace, number: int, scope: Scope, names: Sequence[str]) -> Tables:
+    with workbook_of(trace, number, scope) as book:
+        return tables_in(book, names)
 
 
 def run_here(trace: StoredTrace, scopes: Sequence[Scope], names: Sequence[str]) -> list[Tables]:

@@ -7,6 +7,7 @@ from spanloom.analysis.work import (
     marked_steps,
     named,
     places,
+    scanned_work,
     spans_that_are,
     steps_in_scope,
     waits,
@@ -68,12 +69,18 @@ def steps(book: Workbook) -> str:
 
 @table
 def kernels(book: Workbook) -> str:
-    rows = f"(SELECT span_id, rank, device, type, start_ns, end_ns FROM {work(book)})"
+    is_all = book.scope.is_whole and not book.is_steady
+    if is_all and not book.has(f"{book.spans} WHERE start_ns = 0"):
+        rows = scanned_work(book, "name")  # a join would spill every name
+    else:
+        rows = named(
+            book, f"(SELECT span_id, rank, device, type, start_ns, end_ns FROM {work(book)})"
+        )
     return f"""
         SELECT rank, device, name, type::VARCHAR AS type, count(*) AS count,
                sum(end_ns - start_ns)::BIGINT AS total_ns, min(end_ns - start_ns) AS min_ns,
                total_ns // count AS mean_ns, max(end_ns - start_ns) AS max_ns
-        FROM {named(book, rows)}
+        FROM {rows}
         GROUP BY rank, device, name, type ORDER BY total_ns DESC, name, rank, device, type
         LIMIT {10 * MOST_ROWS}"""
 

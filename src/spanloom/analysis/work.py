@@ -45,15 +45,20 @@ def _scanned(book: Workbook, roles: tuple[str, ...], columns: str, where: str) -
         JOIN {places(book)} USING (track_id))"""
 
 
-@shared
-def activities(book: Workbook) -> str:
+def scanned_work(book: Workbook, more: str) -> str:
+    """All device work, with `more` of its span's columns."""
     is_copy = book.is_a("copy")
-    columns = f"""correlation,
+    columns = f"""{more},
         CASE WHEN {is_copy} THEN 'memory' WHEN {book.is_a("communication")} THEN 'communication'
              ELSE 'compute' END::ENUM('compute', 'communication', 'memory') AS type,
         if({is_copy}, {book.fact("direction")}, NULL) AS direction,
         if({is_copy}, {book.fact("memory")}, NULL) AS memory"""
-    rows = spans_that_are(book, "compute", "communication", "copy", columns=columns)
+    return spans_that_are(book, "compute", "communication", "copy", columns=columns)
+
+
+@shared
+def activities(book: Workbook) -> str:
+    rows = scanned_work(book, "correlation")
     if not book.has(f"{book.spans} WHERE start_ns = 0"):
         return f"FROM {rows}"
     book.database.execute(f"CREATE TABLE timed_work AS FROM {rows}")

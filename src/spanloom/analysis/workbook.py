@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 MOST_ROWS = 10_000  # of a ranking, for each source
+_MANY_SPANS = 1 << 25
 _LISTED_TRACKS = 32  # a list within a condition is searched one by one
 
 
@@ -70,6 +71,9 @@ class Workbook:
         # Joins stream their left side and hold their right, as written. Left to guess, DuckDB
         # may hold every span's name.
         database.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
+        if trace.row_count("spans") > _MANY_SPANS:
+            # In a file, tables are compressed. From memory they would spill as they are.
+            database.execute(f"ATTACH {engine.literal(scratch / 'tables')} AS tables; USE tables")
         database.execute(f"CREATE TABLE all_tracks AS FROM {trace.stored('tracks')}")
         self._producers = [each for each in PRODUCERS if self._tracks(each.has_track) != []]
 

@@ -87,7 +87,8 @@ class StoredTrace:
         self.first_span_id = 0 if "placement" in first else first.get("first_span_id", 0)
         self.first_mark_id = first.get("first_mark_id", 0)
         self._derived: dict[object, cache.Entry] = {}
-        self._lock = threading.RLock()
+        self._making: dict[object, threading.Lock] = {}
+        self._lock = threading.Lock()
         self._database: duckdb.DuckDBPyConnection | None = None
         self._cleanups = ExitStack()
 
@@ -169,7 +170,7 @@ class StoredTrace:
 
     def derived(self, kind: object, fill: Callable[[Path], None]) -> Path:
         """A folder in the cache that `fill` makes once for this trace."""
-        with self._lock:
+        with self._making.setdefault(kind, threading.Lock()):  # the other kinds need not wait
             if kind not in self._derived:
                 with engine.naming_errors(self.name, TraceError):
                     self._derived[kind] = cache.Entry(self._key(kind), fill)

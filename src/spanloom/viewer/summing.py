@@ -6,11 +6,10 @@ from functools import cache, partial
 
 from spanloom.analysis.analyze import analyze
 from spanloom.analysis.answers import Tables
-from spanloom.analysis.catalogue import RECIPES, Runner, run_here
+from spanloom.analysis.catalogue import Runner, run_here, tables_in, workbook_of
 from spanloom.analysis.listing import TITLES
 from spanloom.analysis.summary import summarize
 from spanloom.analysis.workbook import Scope, Workbook
-from spanloom.model import engine
 from spanloom.store.stored import StoredTrace
 from spanloom.viewer.scene import Scene, Summed
 from spanloom.viewer.sections import TOP
@@ -45,7 +44,6 @@ _ANALYSES = (
     "queues",
 )
 _MANY_SPANS = 1 << 22  # with fewer, all are ready in seconds, and sooner together
-_MEMORY_BYTES = 512 << 20
 
 
 def work_out(scene: Scene) -> Summed:
@@ -80,12 +78,9 @@ def _in_one_workbook(cleanups: ExitStack) -> Runner:
 
     @cache
     def opened(trace: StoredTrace, scope: Scope) -> Workbook:
-        source = cleanups.enter_context(trace.source(0))
-        database, scratch = cleanups.enter_context(engine.scratch(trace.name, _MEMORY_BYTES))
-        return Workbook(source, scope, database, scratch)
+        return cleanups.enter_context(workbook_of(trace, 0, scope))
 
     def run(trace: StoredTrace, scopes: Sequence[Scope], names: Sequence[str]) -> list[Tables]:
-        book = opened(trace, *scopes)
-        return [{name: book.database.table(RECIPES[name](book)).to_arrow_table() for name in names}]
+        return [tables_in(opened(trace, *scopes), names)]
 
     return run
