@@ -25,7 +25,8 @@ def _all_calls(book: Workbook) -> str:
                coalesce(origin_ns, start_ns) AS asked_ns
         FROM {on_devices} UNION ALL
         SELECT rank, step, span_id, track_id, start_ns, end_ns, start_ns
-        FROM {in_scope(book, on_hosts, "start_ns")} ANTI JOIN {on_devices} USING (rank))"""
+        FROM {in_scope(book, on_hosts, "start_ns")}
+        ANTI JOIN (SELECT DISTINCT rank FROM {on_devices}) USING (rank))"""
 
 
 @table

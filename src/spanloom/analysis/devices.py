@@ -87,20 +87,22 @@ def kernels(book: Workbook) -> str:
 
 @table
 def stream_idle(book: Workbook) -> str:
-    causes = ", ".join(
-        f"coalesce(sum(start_ns - gap_start_ns) FILTER (cause = '{name}'), 0)::BIGINT AS {name}_ns"
-        for name in ("host_wait", "kernel_wait", "other")
-    )
+    """Summed before the join, since one key's rows cannot spill."""
+    causes = "host_wait", "kernel_wait", "other"
+    sums = (f"sum(length) FILTER (cause = '{name}') AS {name}" for name in causes)
+    columns = (f"coalesce({name}, 0)::BIGINT AS {name}_ns" for name in causes)
     return f"""
-        SELECT rank, device, stream, {causes}, track_id
+        SELECT rank, device, stream, {", ".join(columns)}, track_id
         FROM (FROM {places(book)} SEMI JOIN (SELECT DISTINCT track_id FROM {work(book)})
             USING (track_id))
-        LEFT JOIN (SELECT track_id, start_ns, gap_start_ns,
-                          CASE WHEN launch_ns > gap_start_ns THEN 'host_wait'
-                               WHEN start_ns - gap_start_ns < {SHORT_GAP_NS} THEN 'kernel_wait'
-                               ELSE 'other' END AS cause
-                   FROM ({after_gaps(work(book), "track_id")})) USING (track_id)
-        GROUP BY rank, device, stream, track_id ORDER BY rank, device, track_id"""
+        LEFT JOIN (
+            SELECT track_id, {", ".join(sums)}
+            FROM (SELECT track_id, start_ns - gap_start_ns AS length,
+                         CASE WHEN launch_ns > gap_start_ns THEN 'host_wait'
+                              WHEN length < {SHORT_GAP_NS} THEN 'kernel_wait'
+                              ELSE 'other' END AS cause
+                  FROM ({after_gaps(work(book), "track_id")})) GROUP BY track_id) USING (track_id)
+        ORDER BY rank, device, track_id"""
 
 
 @table

@@ -69,7 +69,7 @@ class Workbook:
         self._conditions: dict[str, str] = {}
         self._found: dict[str, list[int]] = {}
         # Joins stream their left side and hold their right, as written. Left to guess, DuckDB
-        # may hold every span's name.
+        # may hold every span's name. The rows of one key cannot spill, so each must have few.
         database.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
         if trace.row_count("spans") > _MANY_SPANS:
             # In a file, tables are compressed. From memory they would spill as they are.
