@@ -44,8 +44,8 @@ def marked_steps(trace: StoredTrace) -> pa.Table:
 
     Of two runs that are compared, they are the first's.
     """
-    hosts = (each["placement"]["host"] for each in trace.manifest["sources"] if "placement" in each)
-    first_later = next((at for at, host in enumerate(hosts) if host == COMPARED[1]), 1 << 62)
+    hosts = [each.get("placement", {}).get("host") for each in trace.manifest["sources"]]
+    first_later = hosts.index(COMPARED[1]) if COMPARED[1] in hosts else len(hosts)
 
     def work_out() -> Tables:
         with combined(trace, Scope(), run_here) as whole:

@@ -39,7 +39,7 @@ def _unions(rows: str, keys: str) -> str:
 @table
 def breakdown(book: Workbook) -> str:
     # The whole of it needs no launches, which are most of the cost.
-    rows = activities(book) if book.scope.is_whole and not book.is_steady else windowed(book)
+    rows = activities(book) if book.has_every_step else windowed(book)
     return f"""SELECT rank, device, {_SHARES}, count AS activities, start_ns
                FROM ({_unions(rows, "rank, device")}) ORDER BY rank, device"""
 
@@ -69,8 +69,7 @@ def steps(book: Workbook) -> str:
 
 @table
 def kernels(book: Workbook) -> str:
-    is_all = book.scope.is_whole and not book.is_steady
-    if is_all and not book.has(f"{book.spans} WHERE start_ns = 0"):
+    if book.has_every_step and not book.has_spans_at_zero:
         rows = scanned_work(book, "name")  # a join would spill every name
     else:
         rows = named(

@@ -59,7 +59,7 @@ def scanned_work(book: Workbook, more: str) -> str:
 @shared
 def activities(book: Workbook) -> str:
     rows = scanned_work(book, "correlation")
-    if not book.has(f"{book.spans} WHERE start_ns = 0"):
+    if not book.has_spans_at_zero:
         return f"FROM {rows}"
     book.database.execute(f"CREATE TABLE timed_work AS FROM {rows}")
     return f"""FROM timed_work WHERE start_ns <> 0
@@ -269,7 +269,7 @@ def windowed(book: Workbook) -> str:
 
     The wait for a selection's first work is part of the selection.
     """
-    if book.scope.is_whole and not book.is_steady:
+    if book.has_every_step:
         return work(book)
     openings = f"(SELECT rank, own_ns FROM {steps_in_scope(book)})"
     if not book.has(marked_steps(book)):
@@ -288,7 +288,7 @@ def windowed(book: Workbook) -> str:
 
 def host_spans(book: Workbook, rows: str) -> str:
     """Those of `rows` that start in scope. The whole needs no steps, which saves a sort."""
-    if book.scope.is_whole and not book.is_steady:
+    if book.has_every_step:
         return rows
     return in_scope(book, with_step(book, rows, "start_ns"), "start_ns")
 

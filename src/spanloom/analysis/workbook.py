@@ -5,7 +5,7 @@ Within them `rank` is -1 where it is unknown, so that it can be joined on.
 
 import re
 from collections.abc import Callable
-from functools import wraps
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -76,6 +76,15 @@ class Workbook:
             database.execute(f"ATTACH {engine.literal(scratch / 'tables')} AS tables; USE tables")
         database.execute(f"CREATE TABLE all_tracks AS FROM {trace.stored('tracks')}")
         self._producers = [each for each in PRODUCERS if self._tracks(each.has_track) != []]
+
+    @property
+    def has_every_step(self) -> bool:
+        """Whether neither a selection nor the warm-up leaves anything out."""
+        return self.scope.is_whole and not self.is_steady
+
+    @cached_property
+    def has_spans_at_zero(self) -> bool:
+        return self.has(f"{self.spans} WHERE start_ns = 0")
 
     def rows(self, query: str) -> list[Row]:
         return rows_of(self.database, query)
