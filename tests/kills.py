@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 import psutil
-from support import SPANLOOM, notices, rows, wait_for
+from support import SPANLOOM, kill_at_once, notices, rows, wait_for
 
 import spanloom
 
@@ -49,10 +49,7 @@ def kill_all(job, spare=lambda process: False):
     """Everything of the recording's at one instant, as when its container is killed."""
     first = psutil.Process(job.pid)
     doomed = [each for each in (first, *first.children(recursive=True)) if not spare(each)]
-    for process in doomed:
-        process.suspend()
-    for process in doomed:
-        process.kill()
+    kill_at_once(doomed)
     wait_for(lambda: all(map(has_ended, doomed)))
 
 

@@ -10,9 +10,11 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from contextlib import suppress
 from decimal import Decimal, localcontext
 from pathlib import Path
 
+import psutil
 import pytest
 
 from spanloom.formats.chrome.reader import ChromeReader
@@ -72,6 +74,14 @@ def recording(command, flags="", **options):
         [SPANLOOM, "record", "-o", "run.loom", *shlex.split(flags), *command],
         **{"stdout": subprocess.PIPE, "text": True} | options,
     )
+
+
+def kill_at_once(processes):
+    """All are stopped first, so that none sees another die. One may have ended by itself."""
+    for send in (psutil.Process.suspend, psutil.Process.kill):
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                send(process)
 
 
 def wait_for(condition):

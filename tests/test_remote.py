@@ -17,7 +17,17 @@ import psutil
 import pytest
 from cuts import survive
 from hosts import Wire, numbered, numbers_in, serving
-from support import SPANLOOM, can_unshare, needs, notices, recording, rows, value, wait_for
+from support import (
+    SPANLOOM,
+    can_unshare,
+    kill_at_once,
+    needs,
+    notices,
+    recording,
+    rows,
+    value,
+    wait_for,
+)
 
 import spanloom
 from spanloom.api.trace import snapshot_for_viewer
@@ -136,9 +146,7 @@ def test_deaths_on_the_host(run, daemon, program, victim):
             [process.parent()] if victim == "recorder" else [supervisor, *supervisor.children(True)]
         )
         doomed += [psutil.Process(daemon.pid)] * (victim == "host")
-        for send in ("suspend", "kill"):
-            for each in doomed:
-                getattr(each, send)()
+        kill_at_once(doomed)
         if victim == "recorder":
             time.sleep(0.5)
             process.terminate()

@@ -1,6 +1,5 @@
 import json
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 from hosts import serving
-from support import messages, needs, notices, recording, rows, value, wait_for
+from support import kill_at_once, messages, needs, notices, recording, rows, value, wait_for
 from xrt_support import build_host
 
 import spanloom
@@ -76,9 +75,7 @@ def counts(trace):
 
 def kill_all(job):
     family = [(root := psutil.Process(job.pid)), *root.children(recursive=True)]
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for process in family:
-            process.send_signal(number)
+    kill_at_once(family)
     wait_for(lambda: not any(os.path.exists(f"/proc/{p.pid}/exe") for p in family))
 
 
